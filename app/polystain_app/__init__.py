@@ -1,0 +1,1 @@
+"""The command line, the HTTP gateway and the browser pages."""

@@ -1,0 +1,27 @@
+"""The entry point: gathers the commands, and turns a refusal into one line and exit status 1."""
+
+import sys
+
+import typer
+
+from polystain_app.cli import datasets, models, service, staining, training
+from polystain_app.cli.console import print_error
+from polystain_models.errors import PolystainError
+
+app = typer.Typer(
+    help="Virtual stains of H&E slides. Every result is synthetic and is not for diagnosis.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (staining, service, models, datasets, training):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except PolystainError as error:
+        print_error(error)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Training data: preparing it from slides, and reading it."""

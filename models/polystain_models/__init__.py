@@ -1,0 +1,1 @@
+"""Networks, the bundle format, checkpoint importers and the shipped bundle."""

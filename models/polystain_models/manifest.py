@@ -1,0 +1,81 @@
+"""What a bundle's manifest.json holds. Free of torch, so the gateway can read it."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from polystain_models.calibration import InputCalibration, StainCalibration
+from polystain_models.errors import PolystainError
+from polystain_models.schema import Record
+
+CELL_PX = 16
+"""Every map (realism, confidence, QC) has one value per cell of this side, in the model's pixels."""
+
+# These names become file names and URL segments.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,63}$")]
+StainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._+ -]{0,38}[A-Za-z0-9+])?$")]
+StainKind = Literal["antibody", "histochemical"]
+Settings = dict[str, bool | int | str]
+
+
+class Part(Record):
+    """One network in one safetensors file; `networks.build(network, settings)` makes its empty shell."""
+
+    file: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*\.safetensors$")]
+    sha256: str
+    network: str
+    settings: Settings = Field(default_factory=dict)
+
+
+class Stain(Record):
+    name: StainName
+    kind: StainKind
+    decoder: Part
+    encoder: Part | None = None
+    """A private H&E encoder (imported checkpoints). Without one, the stain uses the shared encoder."""
+    discriminator: Part | None = None
+    error_head: Part | None = None
+    familiarity_head: Part | None = None
+    glass_rgb: tuple[int, int, int] = (245, 245, 245)
+    calibration: StainCalibration | None = None
+
+
+class Manifest(Record):
+    format_version: Literal[1] = 1
+    name: Name
+    version: Name
+    architecture: str
+    trained: bool
+    mpp: float = Field(gt=0)
+    window_px: int = Field(gt=0)
+    lattice_px: int = Field(gt=0)
+    """The generator's total stride: window origins and sides are multiples of it."""
+    halo_px: int | None = None
+    """Set when the networks keep no per-window statistics, so that overlapping windows can share one pass
+    over a block with this much context around it."""
+    encoder: Part | None = None
+    he_decoder: Part | None = None
+    he_discriminator: Part | None = None
+    calibration: InputCalibration | None = None
+    stains: tuple[Stain, ...] = Field(min_length=1)
+
+    def select(self, names: Iterable[str]) -> tuple[Stain, ...]:
+        """The named stains, whatever their letter case, in the order given and once each."""
+        known = {stain.name.casefold(): stain for stain in self.stains}
+        chosen = {}
+        for name in names:
+            stain = known.get(name.strip().casefold())
+            if stain is None:
+                valid = ", ".join(each.name for each in self.stains)
+                raise PolystainError(
+                    "unknown_stain", f"model {self.name} has no stain {name!r}; it has {valid}"
+                )
+            chosen[stain.name] = stain
+        return tuple(chosen.values())
+
+    def parts(self) -> list[Part]:
+        found = [self.encoder, self.he_decoder, self.he_discriminator]
+        for each in self.stains:
+            found += [each.encoder, each.decoder, each.discriminator, each.error_head, each.familiarity_head]
+        return [part for part in found if part]

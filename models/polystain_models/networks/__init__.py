@@ -1,0 +1,1 @@
+"""The networks. Images are RGB in [-1, 1], shaped (N, 3, H, W)."""

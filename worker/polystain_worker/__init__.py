@@ -1,0 +1,1 @@
+"""Job records, object storage, the job runner and webhooks."""
