@@ -1,0 +1,1 @@
+"""Scoring virtual stains against real ones."""
