@@ -2,10 +2,26 @@
 
 from polystain_models.schema import Record
 
+FAULTS = ("blur", "stain_strength", "ink", "fold", "droplet", "not_he")
+"""What the input discriminator can name, in the order of its outputs."""
+
 
 class InputCalibration(Record):
     deviation_band: tuple[float, float]
+    """Holds the realism map's deviation for 95% of clean tiles."""
+    flag_above: float
+    """A cell whose fault score is higher is flagged."""
+    warn_share: float
+    """Clean slides stay under this share of flagged tissue."""
 
 
 class StainCalibration(Record):
-    unfamiliar_limit: float | None = None
+    """logit P(the cell is right) = bias + realism_weight × realism + error_weight × the error head's logit."""
+
+    bias: float
+    realism_weight: float
+    error_weight: float = 0.0
+    unfamiliar_below: float | None = None
+    """A cell with a lower familiarity logit is flagged."""
+    unfamiliar_share: float | None = None
+    """A slide with more of its tissue flagged is unfamiliar."""

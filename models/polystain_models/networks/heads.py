@@ -1,0 +1,40 @@
+"""Small heads that judge a stain, cell by cell, from pooled features."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from polystain_models.networks.base import Network
+
+AROUND_CELLS = 5
+
+
+def cell_statistics(features: Tensor, per_cell: int = 4) -> Tensor:
+    """Each channel's mean and deviation, in a cell and in the 80 px around it: (N, 4C, h, w), float32."""
+    moments = torch.cat([F.avg_pool2d(each, per_cell) for each in (features, features * features)], 1).float()
+    around = F.avg_pool2d(moments, AROUND_CELLS, 1, AROUND_CELLS // 2, count_include_pad=False)
+    statistics = []
+    for mean, square in (moments.chunk(2, dim=1), around.chunk(2, dim=1)):
+        # The floor keeps half-precision rounding in flat areas from showing as texture.
+        statistics += [mean, (square - 0.98 * mean * mean).clamp_(min=0).sqrt_()]
+    return torch.cat(statistics, dim=1)
+
+
+class Head(Network):
+    """One logit for each vector of statistics along the last axis."""
+
+    kind = "head"
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, inputs: int, width: int = 64) -> None:
+        super().__init__(inputs=inputs, width=width)
+        self.register_buffer("centre", torch.zeros(inputs))
+        self.register_buffer("spread", torch.ones(inputs))
+        self.hidden = nn.Linear(inputs, width)
+        self.logit = nn.Linear(width, 1)
+
+    def forward(self, statistics: Tensor) -> Tensor:
+        hidden = self.hidden((statistics - self.centre) / self.spread).relu_()
+        logit: Tensor = self.logit(F.dropout(hidden, 0.2, self.training))
+        return logit.squeeze(-1)

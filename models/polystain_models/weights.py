@@ -1,0 +1,92 @@
+"""Saving and loading a bundle's networks. Weights are safetensors: nothing is ever unpickled."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle
+from polystain_models.errors import PolystainError
+from polystain_models.manifest import Manifest, Part, Stain
+from polystain_models.networks.base import Network
+from polystain_models.networks.registry import ARCHITECTURES, build
+
+
+def load_part(folder: Path, part: Part) -> Network:
+    """The network in float32 on the CPU, after checking the file against the manifest's hash."""
+    try:
+        content = (folder / part.file).read_bytes()
+    except OSError as error:
+        raise PolystainError("invalid_bundle", f"the bundle's {part.file} can't be read") from error
+    if hashlib.sha256(content).hexdigest() != part.sha256:
+        raise PolystainError("invalid_bundle", f"{part.file} does not match its hash; copy the bundle again")
+    with torch.random.fork_rng(devices=[]):  # loading a model must not move the caller's random stream
+        network = build(part.network, part.settings)
+    network.load_state_dict(safetensors.torch.load(content))
+    return network.eval()
+
+
+def save_part(folder: Path, role: str, network: Network) -> Part:
+    """`role` names the file: `encoder`, or `PAS.decoder`."""
+    tensors = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
+    content = safetensors.torch.save(tensors)
+    file = f"{role.replace(' ', '_')}.safetensors"
+    with (folder / file).open("xb") as stream:
+        stream.write(content)
+    digest = hashlib.sha256(content).hexdigest()
+    return Part(file=file, sha256=digest, network=network.kind, settings=network.settings)
+
+
+def write_manifest(folder: Path, manifest: Manifest, card: str) -> None:
+    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
+    (folder / CARD_FILE).write_text(card, "utf-8")
+
+
+@contextmanager
+def new_bundle(folder: Path) -> Iterator[Path]:
+    """Yields a draft folder, which becomes `folder` only if the block succeeds."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise PolystainError("invalid_field", f"{folder} exists and is not empty; choose another folder")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        draft = Path(scratch) / "bundle"
+        draft.mkdir()
+        yield draft
+        draft.replace(folder)
+
+
+def untrained_bundle(
+    folder: Path, name: str, architecture: str, stains: Sequence[str], mpp: float = 1.0
+) -> Bundle:
+    """Seeded random weights, for benchmarks and tests."""
+    shape = ARCHITECTURES[architecture]
+    with new_bundle(folder) as draft, torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        manifest = Manifest(
+            name=name,
+            version="0",
+            architecture=architecture,
+            trained=False,
+            mpp=mpp,
+            window_px=shape.window_px,
+            lattice_px=shape.lattice_px,
+            halo_px=shape.halo_px,
+            encoder=save_part(draft, "encoder", shape.encoder()),
+            he_decoder=save_part(draft, "he_decoder", shape.decoder()),
+            he_discriminator=save_part(draft, "he_discriminator", shape.he_discriminator()),
+            stains=tuple(
+                Stain(
+                    name=stain,
+                    kind="histochemical",
+                    decoder=save_part(draft, f"{stain}.decoder", shape.decoder()),
+                    discriminator=save_part(draft, f"{stain}.discriminator", shape.discriminator()),
+                )
+                for stain in stains
+            ),
+        )
+        write_manifest(draft, manifest, f"# {name}\n\n**Untrained**: random weights, for benchmarks only.\n")
+    return Bundle.open(folder)
