@@ -5,15 +5,22 @@ from dataclasses import dataclass
 
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import Settings
-from polystain_models.networks import compact
+from polystain_models.networks import compact, paper, resnet
 from polystain_models.networks.base import Decoder, Discriminator, Encoder, Network
 from polystain_models.networks.heads import Head
+from polystain_models.networks.patch import PatchDiscriminator
 
 _NETWORKS: tuple[type[Network], ...] = (
     compact.CompactEncoder,
     compact.CompactDecoder,
     compact.CompactDiscriminator,
     compact.InputDiscriminator,
+    paper.PaperEncoder,
+    paper.PaperDecoder,
+    paper.PaperDiscriminator,
+    resnet.ResnetEncoder,
+    resnet.ResnetDecoder,
+    PatchDiscriminator,
     Head,
 )
 
@@ -38,6 +45,22 @@ ARCHITECTURES = {
         window_px=480,
         lattice_px=16,
         halo_px=64,
+    ),
+    "paper": Architecture(
+        paper.PaperEncoder,
+        paper.PaperDecoder,
+        paper.PaperDiscriminator,
+        paper.PaperDiscriminator,
+        window_px=512,
+        lattice_px=4,
+    ),
+    "asp": Architecture(
+        resnet.ResnetEncoder,
+        resnet.ResnetDecoder,
+        PatchDiscriminator,
+        PatchDiscriminator,
+        window_px=512,
+        lattice_px=4,
     ),
 }
 
