@@ -13,6 +13,7 @@ class InputCalibration(Record):
     """A cell whose fault score is higher is flagged."""
     warn_share: float
     """Clean slides stay under this share of flagged tissue."""
+    fail_share: float
 
 
 class StainCalibration(Record):

@@ -9,15 +9,20 @@ from polystain_models.networks.base import Network
 AROUND_CELLS = 5
 
 
-def cell_statistics(features: Tensor, per_cell: int = 4) -> Tensor:
-    """Each channel's mean and deviation, in a cell and in the 80 px around it: (N, 4C, h, w), float32."""
-    moments = torch.cat([F.avg_pool2d(each, per_cell) for each in (features, features * features)], 1).float()
+def cell_statistics(features: Tensor) -> Tensor:
+    """Each channel's mean and deviation, in a cell and in the 80 px around it: (N, h, w, 4C), float32."""
+    moments = torch.cat([F.avg_pool2d(each, 4) for each in (features, features * features)], 1).float()
     around = F.avg_pool2d(moments, AROUND_CELLS, 1, AROUND_CELLS // 2, count_include_pad=False)
     statistics = []
     for mean, square in (moments.chunk(2, dim=1), around.chunk(2, dim=1)):
         # The floor keeps half-precision rounding in flat areas from showing as texture.
         statistics += [mean, (square - 0.98 * mean * mean).clamp_(min=0).sqrt_()]
-    return torch.cat(statistics, dim=1)
+    return torch.cat([each.movedim(1, -1) for each in statistics], dim=-1)
+
+
+def with_image_statistics(statistics: Tensor, image: Tensor) -> Tensor:
+    """What an error head sees: the features' statistics and those of the stain that was made from them."""
+    return torch.cat([statistics, cell_statistics(image[..., 1::4, 1::4].float())], dim=-1)
 
 
 class Head(Network):

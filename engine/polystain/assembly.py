@@ -1,0 +1,134 @@
+"""The last step: from the parts' tiles to the result files and report.json. Free of torch."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from polystain.findings import Findings
+from polystain.outputs.parts import read_note
+from polystain.outputs.pyramid import overview, write_layer
+from polystain.outputs.regions import write_geojson
+from polystain.plan import Output, Plan, Tick
+from polystain.preview import PANEL_PX, write_preview
+from polystain.report import REPORT_FILE, FileKind, FileReport, QcReport, Report, TilingReport
+from polystain.trust.input_qc import judge
+from polystain.trust.tally import Tally
+from polystain.trust.verdicts import require_readable
+
+PREVIEW_FILE = "VIRTUAL-preview.png"
+REGIONS_FILE = "VIRTUAL-doubtful.geojson"
+MOST_DOUBTS = 2000
+"""Per stain, the least confident. QuPath slows down with many more annotations."""
+
+
+def assemble(
+    plan: Plan,
+    parts: Sequence[Path],
+    folder: Path,
+    tick: Tick = lambda share: None,
+    started: float | None = None,
+) -> Report:
+    """`parts` are the files of `plan.parts`. The total time counts from `started`, a reading of
+    `time.monotonic`; without it, it is the sum of the steps, wherever they ran."""
+    began = time.monotonic()
+    findings = [Findings.model_validate_json(read_note(part)) for part in parts]
+    tally = Tally.total([each.tally for each in findings])
+    require_readable(tally, sampled=False)
+    qc = _final_qc(plan, tally)
+    means = tally.shares(tally.confidence)
+    stains = tuple(
+        stain.model_copy(update={"mean_confidence": round(means[stain.name], 3)})
+        if stain.name in means
+        else stain
+        for stain in plan.stains
+    )
+
+    def ticking(done: int) -> Iterator[Path]:
+        for index, part in enumerate(parts):
+            tick((done + index / len(parts)) / len(plan.outputs))
+            yield part
+
+    folder.mkdir(parents=True, exist_ok=True)
+    files, panels = [], {}
+    for done, output in enumerate(plan.outputs):
+        if output.kind in ("he", "stain", "heatmap"):
+            panels[output.kind, output.stain] = overview(output.layer, parts, PANEL_PX)
+        if output.delivered:
+            files += _write(plan, output, ticking(done), folder)
+    write_preview(folder / PREVIEW_FILE, plan.size, panels, qc, stains)
+    files.append(_describe(folder / PREVIEW_FILE, "preview"))
+    if means:
+        doubts = sorted(
+            (doubt for each in findings for doubt in each.doubts), key=lambda doubt: doubt.confidence
+        )
+        worst = [doubt for name in means for doubt in [d for d in doubts if d.stain == name][:MOST_DOUBTS]]
+        write_geojson(folder / REGIONS_FILE, worst)
+        files.append(_describe(folder / REGIONS_FILE, "regions"))
+
+    ended = time.monotonic()
+    seconds = {
+        "qc": plan.seconds,
+        "staining": sum(each.seconds for each in findings),
+        "writing": ended - began,
+    }
+    if started is not None:  # parts ran side by side
+        seconds["staining"] = began - started - plan.seconds
+    seconds["total"] = sum(seconds.values())
+    report = Report(
+        model=plan.model,
+        slide=plan.slide,
+        region=plan.options.region,
+        tiling=TilingReport(
+            window=plan.tiling.window_px, overlap=round(plan.tiling.overlap, 2), shared=plan.tiling.shared
+        ),
+        qc=qc,
+        stains=stains,
+        files=tuple(files),
+        seconds={step: round(value, 2) for step, value in seconds.items()},
+    )
+    (folder / REPORT_FILE).write_text(report.model_dump_json(indent=2) + "\n", "utf-8")
+    return report
+
+
+def _final_qc(plan: Plan, tally: Tally) -> QcReport:
+    """Only the sample refuses a slide. The whole tissue gives the figures, and can warn of what the sample missed."""
+    if plan.qc.verdict == "fail":
+        return plan.qc
+    shares = tally.shares(tally.faults)
+    verdict, reasons = judge(shares, plan.calibration)
+    if tally.unreadable:
+        reasons.append(
+            f"{tally.unreadable_share:.1%} of the tissue could not be decoded, and is grey and not stained: "
+            "copy or scan the slide again."
+        )
+    return plan.qc.model_copy(
+        update={
+            "verdict": "pass" if verdict == "pass" and not tally.unreadable else "warn",
+            "flagged_fraction": round(sum(shares.values()), 4),
+            "unreadable_fraction": round(tally.unreadable_share, 6),
+            "reasons": tuple(reasons),
+        }
+    )
+
+
+def _write(plan: Plan, output: Output, parts: Iterator[Path], folder: Path) -> list[FileReport]:
+    model, format = plan.model, plan.options.format
+    provenance = {"model": model.name, "version": model.version, "sha256": model.sha256, "kind": output.kind}
+    provenance |= {"stain": output.stain} if output.stain else {}
+    if format == "dicom":
+        provenance["study"] = plan.study
+        format = "dicom" if output.kind == "stain" else "tiff"
+    paths = write_layer(output.layer, parts, folder, format, provenance)
+    return [
+        _describe(path, output.kind, output.stain, output.layer.mpp * 2**level)
+        for level, path in enumerate(paths)
+    ]
+
+
+def _describe(path: Path, kind: FileKind, stain: str | None = None, mpp: float | None = None) -> FileReport:
+    with path.open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    return FileReport(
+        name=path.name, kind=kind, stain=stain, bytes=path.stat().st_size, sha256=digest, mpp=mpp
+    )

@@ -1,0 +1,82 @@
+"""One part's pictures and maps, filled in piece by piece."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from polystain.geometry import Region
+from polystain.inference.route import CONTEXT_PX, Piece
+from polystain.maps import NOT_STAINED_RGB
+from polystain.tissue import tissue_cells
+from polystain.trust.signals import CellMaps
+from polystain_models.calibration import FAULTS
+from polystain_models.manifest import CELL_PX, Stain
+
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class Cells:
+    tissue: NDArray[np.bool_]
+    unreadable: NDArray[np.bool_]
+    glass: NDArray[np.bool_]
+    """At least a cell away from any tissue."""
+
+
+def classify_cells(piece: Piece, glass_rgb: tuple[int, int, int]) -> Cells:
+    margin = CONTEXT_PX // CELL_PX
+    inside = slice(margin, -margin), slice(margin, -margin)
+    tissue = tissue_cells(np.ascontiguousarray(piece.he), glass_rgb)
+    unreadable = np.zeros_like(tissue)
+    if piece.damaged is not None:
+        unreadable = piece.damaged.reshape(len(tissue), CELL_PX, -1, CELL_PX).any((1, 3))
+    near_tissue = cv2.dilate(tissue.view(np.uint8), _NEIGHBOURS).astype(bool)
+    return Cells((tissue & ~unreadable)[inside], unreadable[inside], (~near_tissue & ~unreadable)[inside])
+
+
+class Canvas:
+    """Starts as glass. Its region is the part, widened to whole cells."""
+
+    def __init__(self, part: Region, stains: Sequence[Stain], glass_rgb: tuple[int, int, int]) -> None:
+        self.part = part
+        self.region = part.reduced(CELL_PX).scaled(CELL_PX)
+        self._glass_rgb = glass_rgb
+        self._he = plain(self.region, glass_rgb)
+        self._images = {stain.name: plain(self.region, stain.glass_rgb) for stain in stains}
+        shape = self.region.height // CELL_PX, self.region.width // CELL_PX
+        self.tissue, self.unreadable = np.zeros(shape, bool), np.zeros(shape, bool)
+        self.maps: CellMaps = {}
+
+    def paint(self, piece: Piece) -> None:
+        place = piece.region.within(self.region)
+        grid = place.reduced(CELL_PX).slices
+        cells = classify_cells(piece, self._glass_rgb)
+        self.tissue[grid], self.unreadable[grid] = cells.tissue, cells.unreadable
+        self._he[place.slices] = piece.he[CONTEXT_PX:-CONTEXT_PX, CONTEXT_PX:-CONTEXT_PX]
+        for signal, values in piece.maps.items():
+            depth = (1 + len(FAULTS),) if signal.name == "faults" else ()
+            self.maps.setdefault(signal, np.zeros(self.tissue.shape + depth, np.float32))[grid] = values
+        # Nothing is ever drawn on glass, whatever the network makes of it.
+        drawn = _per_pixel(~cells.glass)
+        for name, image in piece.images.items():
+            target = self._images[name][place.slices]
+            cv2.copyTo(image, drawn, target)
+            if cells.unreadable.any():
+                target[_per_pixel(cells.unreadable).view(bool)] = NOT_STAINED_RGB
+
+    def picture(self, stain: str | None) -> NDArray[np.uint8]:
+        """A stain, or without one the H&E."""
+        return (self._images[stain] if stain else self._he)[: self.part.height, : self.part.width]
+
+
+def plain(region: Region, rgb: tuple[int, int, int]) -> NDArray[np.uint8]:
+    picture = np.empty((region.height, region.width, 3), np.uint8)
+    picture[:] = np.tile(np.array(rgb, np.uint8), (region.width, 1))  # whole rows copy far faster than pixels
+    return picture
+
+
+def _per_pixel(cells: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    return cells.view(np.uint8).repeat(CELL_PX, axis=1).repeat(CELL_PX, axis=0)

@@ -1,0 +1,48 @@
+"""Where the networks run, and in which precision."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from polystain_models.errors import PolystainError
+
+
+def choose_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise PolystainError("invalid_field", f"device: {name!r} is not one of auto, cpu, cuda")
+    if name == "cpu":
+        return torch.device("cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if name == "cuda":
+        raise PolystainError("invalid_field", "device: torch sees no CUDA device here; use auto or cpu")
+    return torch.device("cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def to_images(rgb: NDArray[np.uint8], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """(N, H, W, 3) bytes to (N, 3, H, W) in [-1, 1]. The memory stays channels-last."""
+    pixels = torch.from_numpy(rgb)
+    if device.type == "cuda":
+        pixels = pixels.pin_memory().to(device, non_blocking=True)
+    # 127.5 less than a byte is exact even in bfloat16, so the value is rounded only once.
+    return pixels.permute(0, 3, 1, 2).to(dtype).sub_(127.5).div_(127.5)
+
+
+def to_bytes(images: Tensor) -> Tensor:
+    """(..., 3, H, W) in [-1, 1] to (..., H, W, 3) bytes, on the same device."""
+    return images.movedim(-3, -1).to(torch.float32, copy=True).mul_(127.5).add_(128).clamp_(0, 255).byte()

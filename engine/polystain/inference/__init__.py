@@ -1,0 +1,1 @@
+"""Running the networks over a part of a slide."""

@@ -1,0 +1,37 @@
+"""Networks kept warm between jobs, within a bound on their memory."""
+
+import threading
+from collections import OrderedDict
+from pathlib import Path
+
+import torch
+
+from polystain_models.manifest import Part
+from polystain_models.networks.base import Network
+from polystain_models.weights import load_part
+
+
+class NetworkCache:
+    def __init__(self, limit_bytes: int) -> None:
+        self._limit_bytes = limit_bytes
+        self._networks: OrderedDict[tuple[str, torch.device, torch.dtype], Network] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, folder: Path, part: Part, device: torch.device, dtype: torch.dtype) -> Network:
+        key = f"{part.sha256} {part.network} {part.settings}", device, dtype
+        with self._lock:
+            if key not in self._networks:
+                network = load_part(folder, part).requires_grad_(False)
+                self._networks[key] = network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._networks.move_to_end(key)
+            found = self._networks[key]
+            while sum(map(_bytes, self._networks.values())) > self._limit_bytes:
+                self._networks.popitem(last=False)
+            return found
+
+
+def _bytes(network: Network) -> int:
+    return sum(weight.nbytes for weight in network.parameters())
+
+
+WARM = NetworkCache(limit_bytes=2 * 2**30)

@@ -1,0 +1,112 @@
+"""One pass of all the networks that a job needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from polystain.device import to_images
+from polystain.inference.cache import WARM
+from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, CellMap, Signal
+from polystain_models.bundle import Bundle
+from polystain_models.manifest import Part, Stain
+from polystain_models.networks.base import Discriminator, Network
+from polystain_models.networks.compact import InputDiscriminator
+from polystain_models.networks.heads import cell_statistics, with_image_statistics
+
+Outputs = dict[Signal, Tensor]
+"""Each is (N, channels, h, w): images in [-1, 1], and float32 maps."""
+
+
+@dataclass(frozen=True)
+class StainNetworks:
+    name: str
+    encoder: Network
+    decoder: Network | None = None
+    discriminator: Discriminator | None = None
+    error_head: Network | None = None
+    familiarity_head: Network | None = None
+
+
+@dataclass(frozen=True)
+class Networks:
+    he_discriminator: Discriminator | None
+    stains: Sequence[StainNetworks]
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def load(
+        cls,
+        bundle: Bundle,
+        stains: Sequence[Stain],
+        device: torch.device,
+        dtype: torch.dtype,
+        qc_only: bool = False,
+    ) -> "Networks":
+        """Opens the files of these stains and of no other. `qc_only` leaves out all that makes a picture."""
+
+        def get(part: Part | None, dtype: torch.dtype = dtype) -> Any:
+            return part and WARM.get(bundle.folder, part, device, dtype)
+
+        loaded = [
+            StainNetworks(
+                stain.name,
+                get(stain.encoder or bundle.manifest.encoder),
+                None if qc_only else get(stain.decoder),
+                None if qc_only else get(stain.discriminator),
+                None if qc_only else get(stain.error_head, torch.float32),
+                get(stain.familiarity_head, torch.float32),
+            )
+            for stain in stains
+            if stain.familiarity_head or not qc_only
+        ]
+        return cls(get(bundle.manifest.he_discriminator), loaded, device, dtype)
+
+    @torch.inference_mode()
+    def __call__(self, rgb: NDArray[np.uint8]) -> Outputs:
+        """`rgb` is (N, H, W, 3), with sides that are multiples of CELL_PX."""
+        images = to_images(rgb, self.device, self.dtype)
+        outputs = self._inspect(images)
+        for encoder in dict.fromkeys(stain.encoder for stain in self.stains):
+            stains = [stain for stain in self.stains if stain.encoder is encoder]
+            features = encoder(images)
+            judged = any(stain.error_head or stain.familiarity_head for stain in stains)
+            statistics = cell_statistics(features) if judged else None
+            for stain in stains:
+                outputs |= _stain(stain, features, statistics)
+        return outputs
+
+    def _inspect(self, images: Tensor) -> Outputs:
+        if isinstance(self.he_discriminator, InputDiscriminator):
+            scores, faults = self.he_discriminator.diagnose(images)
+            return {INPUT_REALISM: realism(scores), INPUT_FAULTS: faults.float().softmax(1)}
+        return {INPUT_REALISM: realism(self.he_discriminator.cells(images))} if self.he_discriminator else {}
+
+
+def _stain(stain: StainNetworks, features: Tensor, statistics: Tensor | None) -> Outputs:
+    outputs = {}
+    if stain.familiarity_head:
+        outputs[Signal(stain.name, "familiarity")] = stain.familiarity_head(statistics).unsqueeze(1)
+    if stain.decoder:
+        image = outputs[Signal(stain.name, "image")] = stain.decoder(features).clamp_(-1, 1)
+        if stain.discriminator:
+            outputs[Signal(stain.name, "realism")] = realism(stain.discriminator.cells(image))
+        if stain.error_head and statistics is not None:
+            logits = stain.error_head(with_image_statistics(statistics, image))
+            outputs[Signal(stain.name, "error")] = logits.unsqueeze(1)
+    return outputs
+
+
+def realism(scores: Tensor) -> Tensor:
+    """The paper's map: each tower clamped to [-1, 1], the lower of the two, moved to [0, 1]."""
+    return scores.float().amin(1, keepdim=True).clamp_(-1, 1).add_(1).div_(2)
+
+
+def to_cell_map(values: Tensor) -> CellMap:
+    """(..., channels, h, w) to NumPy, with the channels last, or dropped if there is one."""
+    return values.movedim(-3, -1).squeeze(-1).cpu().numpy()

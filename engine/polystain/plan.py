@@ -1,0 +1,54 @@
+"""Everything that is decided before the first part is stained. It is JSON, so any worker can take any part."""
+
+from collections.abc import Callable
+
+from polystain.geometry import Region, Size
+from polystain.options import StainOptions
+from polystain.outputs.layers import Layer
+from polystain.report import FileKind, ModelReport, QcReport, StainReport
+from polystain.slides.info import SlideInfo
+from polystain.tiling import Tiling
+from polystain.tissue import Survey
+from polystain_models.calibration import InputCalibration
+from polystain_models.schema import Record
+
+Tick = Callable[[float], None]
+"""Takes the share of a step that is done, every second or two. Raising from it stops the work."""
+
+
+class Part(Record):
+    region: Region
+    """In the model plane."""
+    work: int
+    """Its squares of tissue."""
+
+
+class Output(Record):
+    kind: FileKind
+    stain: str | None
+    layer: Layer
+    reduction: int
+    """Model pixels per pixel of the layer, along a side."""
+    delivered: bool = True
+    """Otherwise it only serves the preview."""
+
+
+class Plan(Record):
+    model: ModelReport
+    options: StainOptions
+    slide: SlideInfo
+    mpp: float
+    size: Size
+    tiling: Tiling
+    survey: Survey
+    calibration: InputCalibration | None
+    qc: QcReport
+    """From the sample; the report's figures come from all the parts."""
+    stains: tuple[StainReport, ...]
+    outputs: tuple[Output, ...]
+    parts: tuple[Part, ...]
+    rejection: str | None
+    """The detail of the `qc_rejected` error that ends this job, once its QC map is written."""
+    study: str
+    """Random. It puts all of a job's DICOM series into one study."""
+    seconds: float

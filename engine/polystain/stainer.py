@@ -1,0 +1,224 @@
+"""The library's facade. A slide goes through planning.py, then staining.py part by part, then assembly.py."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from polystain.assembly import assemble
+from polystain.canvas import plain
+from polystain.device import choose_device, fastest_dtype
+from polystain.geometry import Region
+from polystain.inference.networks import Networks
+from polystain.options import OutputFormat, StainOptions
+from polystain.outputs.pyramid import check_format
+from polystain.plan import Plan, Tick
+from polystain.planning import make_plan
+from polystain.publishing import draft_folder
+from polystain.report import QcReport, Report, StainReport
+from polystain.slides.open import array_slide, open_slide
+from polystain.slides.slide import Slide
+from polystain.slides.view import View
+from polystain.staining import PartStainer
+from polystain.trust.signals import CellMap, Signal
+from polystain.trust.verdicts import refusal
+from polystain_models import catalog
+from polystain_models.errors import PolystainError
+from polystain_models.manifest import CELL_PX
+
+Progress = Callable[[str, float], None]
+"""Takes the stage (`qc`, `staining` or `writing`) and the share of the whole that is done."""
+
+_QC_SHARE, _WRITING_SHARE = 0.05, 0.05
+_PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
+"""While one part waits for its last block, the next keeps the lanes busy."""
+
+
+@dataclass(frozen=True)
+class Examined:
+    """A stain with its maps: one value from 0 to 1 per 16 px cell, or None if the model can't give them."""
+
+    image: NDArray[np.uint8]
+    confidence: CellMap | None
+    realism: CellMap | None
+    report: StainReport
+    qc: QcReport
+
+
+class Stainer:
+    def __init__(
+        self,
+        model: str | Path = catalog.DEFAULT_MODEL,
+        device: str = "auto",
+        *,
+        half_precision: bool = True,
+        part_px: int | None = None,
+    ) -> None:
+        """`model` is an installed bundle's name or a bundle's folder. Its networks load when first needed."""
+        if part_px not in (None, 1024, 2048, 4096):
+            raise PolystainError("invalid_field", "part_px: must be 1024, 2048 or 4096")
+        self.bundle = catalog.find(model)
+        self.device = choose_device(device)
+        self._dtype = fastest_dtype(self.device) if half_precision else torch.float32
+        self._part_px = part_px
+
+    def stain(
+        self,
+        slide: str | Path,
+        stains: Sequence[str],
+        out: str | Path,
+        *,
+        mpp: float | None = None,
+        overlap: float = 0.6,
+        tiling: Literal["auto", "windows"] = "auto",
+        region: Region | Sequence[int] | str | None = None,
+        qc: Literal["reject", "warn"] = "reject",
+        format: OutputFormat = "tiff",
+        progress: Progress = lambda stage, share: None,
+        cancel: Callable[[], bool] = lambda: False,
+    ) -> Report:
+        """Stain a slide into the folder `out`. Once `cancel` returns true, it raises `canceled`. Any error leaves
+        `out` as it was, but `qc_rejected`, which leaves the report and the QC map."""
+        started = time.monotonic()
+        fields = {
+            "mpp": mpp,
+            "overlap": overlap,
+            "tiling": tiling,
+            "region": region,
+            "qc": qc,
+            "format": format,
+        }
+        options = StainOptions.parse({"stains": stains} | fields)
+        self.bundle.manifest.select(options.stains)
+
+        def report_on(stage: str, start: float, span: float) -> Tick:
+            def tick(share: float) -> None:
+                if cancel():
+                    raise PolystainError("canceled", "the staining was canceled")
+                progress(stage, start + span * share)
+
+            return tick
+
+        with open_slide(Path(slide), options.mpp) as opened, draft_folder(Path(out)) as draft:
+            plan = self.plan(opened, options, tick=report_on("qc", 0, _QC_SHARE))
+            with tempfile.TemporaryDirectory(dir=draft) as scratch:
+                files = [Path(scratch) / str(index) for index in range(len(plan.parts))]
+                self._stain_parts(
+                    opened, plan, files, report_on("staining", _QC_SHARE, 1 - _QC_SHARE - _WRITING_SHARE)
+                )
+                report = assemble(
+                    plan, files, draft, report_on("writing", 1 - _WRITING_SHARE, _WRITING_SHARE), started
+                )
+        if plan.rejection:
+            raise PolystainError("qc_rejected", plan.rejection)
+        return report
+
+    def plan(
+        self, slide: Slide, options: StainOptions, with_he: bool = False, tick: Tick = lambda share: None
+    ) -> Plan:
+        """Find the tissue and screen it. `with_he` also delivers the H&E as the model saw it."""
+        check_format(options.format)
+        stains = self.bundle.manifest.select(options.stains)
+        screener = Networks.load(self.bundle, stains, self.device, self._dtype, qc_only=True)
+        view = View(slide, self.bundle.manifest.mpp, options.region)
+        return make_plan(self.bundle, screener, slide.info, view, options, with_he, self._part_px, tick)
+
+    def stain_part(
+        self, slide: Slide, plan: Plan, index: int, path: Path, tick: Tick = lambda share: None
+    ) -> None:
+        """Write one part's file, for `assembly.assemble`."""
+        self._part_stainer(slide, plan).write(plan.parts[index].region, path, tick)
+
+    def stain_array(
+        self,
+        rgb: NDArray[np.uint8],
+        stains: Sequence[str],
+        *,
+        mpp: float | None = None,
+        overlap: float = 0.6,
+        tiling: Literal["auto", "windows"] = "auto",
+        qc: Literal["reject", "warn"] = "reject",
+    ) -> dict[str, NDArray[np.uint8]]:
+        """Stain an (h, w, 3) array. The results are at the model's µm/px, under the names that were given.
+        There is no report to say that a stain was withheld, so that raises `qc_rejected`."""
+        examined = self.examine_array(rgb, stains, mpp=mpp, overlap=overlap, tiling=tiling, qc=qc)
+        return {name: each.image for name, each in examined.items()}
+
+    def examine_array(
+        self,
+        rgb: NDArray[np.uint8],
+        stains: Sequence[str],
+        *,
+        mpp: float | None = None,
+        overlap: float = 0.6,
+        tiling: Literal["auto", "windows"] = "auto",
+        qc: Literal["reject", "warn"] = "warn",
+    ) -> dict[str, Examined]:
+        """`stain_array`, with each stain's verdict and maps, which are 0 on glass."""
+        options = StainOptions.parse(
+            {"stains": stains, "mpp": mpp, "overlap": overlap, "tiling": tiling, "qc": qc}
+        )
+        slide = array_slide(rgb, options.mpp)
+        plan = self.plan(slide, options)
+        if withheld := [stain for stain in plan.stains if stain.withheld]:
+            raise PolystainError("qc_rejected", plan.rejection or refusal([], withheld))
+        cells = plan.size.reduced(CELL_PX)
+        results = {}
+        for stain, report in zip(self.bundle.manifest.select(options.stains), plan.stains, strict=True):
+            maps = np.zeros((2, cells.height, cells.width), np.float32)
+            confidence, realism = maps if stain.discriminator else (None, None)
+            results[stain.name] = Examined(
+                plain(plan.size.region, stain.glass_rgb), confidence, realism, report, plan.qc
+            )
+        stainer = self._part_stainer(slide, plan)
+        for part in plan.parts:
+            canvas = stainer.paint(part.region, lambda share: None)
+            sure, grid = stainer.confidences(canvas), part.region.reduced(CELL_PX).slices
+            for name, result in results.items():
+                result.image[part.region.slices] = canvas.picture(name)
+                if result.confidence is not None and result.realism is not None:
+                    result.confidence[grid] = sure[name] * canvas.tissue
+                    result.realism[grid] = canvas.maps[Signal(name, "realism")] * canvas.tissue
+        return {name: results[self.bundle.manifest.select([name])[0].name] for name in options.stains}
+
+    def _part_stainer(self, slide: Slide, plan: Plan) -> PartStainer:
+        if plan.model.sha256 != self.bundle.sha256:
+            raise PolystainError("unknown_model", "this slide was planned with another model")
+        manifest = self.bundle.manifest
+        stains = manifest.select(stain.name for stain in plan.stains if not stain.withheld)
+        networks = Networks.load(self.bundle, stains, self.device, self._dtype)
+        return PartStainer(manifest, networks, View(slide, plan.mpp, plan.options.region), plan)
+
+    def _stain_parts(self, slide: Slide, plan: Plan, files: Sequence[Path], tick: Tick) -> None:
+        """The hooks are called from the caller's thread only."""
+        stainer = self._part_stainer(slide, plan)
+        done = np.zeros(len(plan.parts))
+        work = np.array([part.work for part in plan.parts])
+        stopped = threading.Event()
+
+        def stain(index: int) -> None:
+            def note(share: float) -> None:
+                if stopped.is_set():
+                    raise CancelledError
+                done[index] = share
+
+            note(0)
+            stainer.write(plan.parts[index].region, files[index], note)
+
+        with ThreadPoolExecutor(_PARTS_AT_ONCE[self.device.type] if plan.tiling.shared else 1) as pool:
+            try:
+                for future in [pool.submit(stain, index) for index in range(len(files))]:
+                    while not wait([future], timeout=0.2).done:
+                        tick(float(done @ work / work.sum()))
+                    future.result()
+                    tick(float(done @ work / work.sum()))
+            finally:
+                stopped.set()

@@ -1,0 +1,90 @@
+"""The second step: one part, from the slide's pixels to a file of compressed tiles."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from polystain import maps
+from polystain.canvas import Canvas
+from polystain.findings import Findings, find_doubts
+from polystain.geometry import Region
+from polystain.inference.blocks import SharedRoute
+from polystain.inference.networks import Networks
+from polystain.inference.windows import WindowRoute
+from polystain.outputs.parts import PartWriter
+from polystain.plan import Output, Plan, Tick
+from polystain.slides.view import View
+from polystain.trust.confidence import confidence
+from polystain.trust.input_qc import quality
+from polystain.trust.signals import CellMap, Signal
+from polystain.trust.tally import Tally
+from polystain_models.manifest import Manifest
+
+
+class PartStainer:
+    def __init__(self, manifest: Manifest, networks: Networks, view: View, plan: Plan) -> None:
+        self._manifest, self._plan = manifest, plan
+        self._stains = manifest.select(stain.name for stain in networks.stains)
+        # Without stains, only the discriminator's map is wanted, and no blend is worth six times its cost.
+        shared = plan.tiling.shared or (not self._stains and manifest.halo_px is not None)
+        self._route = (SharedRoute if shared else WindowRoute)(networks, view, plan.tiling)
+
+    def paint(self, part: Region, tick: Tick) -> Canvas:
+        canvas = Canvas(part, self._stains, self._plan.survey.glass_rgb)
+        with closing(self._route.run(canvas.region, self._plan.survey.squares(part), canvas.paint)) as shares:
+            for share in shares:
+                tick(share)
+        return canvas
+
+    def confidences(self, canvas: Canvas) -> dict[str, CellMap]:
+        reports = {report.name: report for report in self._plan.stains}
+        return {
+            stain.name: confidence(
+                self._manifest, stain, canvas.maps, reports[stain.name].verdict == "unfamiliar"
+            )
+            for stain in self._stains
+            if reports[stain.name].confidence_basis
+        }
+
+    def write(self, part: Region, path: Path, tick: Tick) -> None:
+        started = time.monotonic()
+        canvas = self.paint(part, tick)
+        sure = self.confidences(canvas)
+        tally = Tally.of(self._manifest, self._stains, canvas.maps, canvas.tissue, canvas.unreadable)
+        tally = tally.model_copy(
+            update={"confidence": {name: float(values[canvas.tissue].sum()) for name, values in sure.items()}}
+        )
+        doubts = [
+            each
+            for name, values in sure.items()
+            for each in find_doubts(self._route.view, name, part, values, canvas.tissue)
+        ]
+        with PartWriter(path) as writer:
+
+            def add(output: Output) -> None:
+                writer.add(output.layer, part.reduced(output.reduction), self._pixels(output, canvas, sure))
+
+            for _ in self._route.lanes.map(add, self._plan.outputs):
+                pass
+            findings = Findings(tally=tally, doubts=tuple(doubts), seconds=time.monotonic() - started)
+            writer.note(findings.model_dump_json().encode())
+
+    def _pixels(self, output: Output, canvas: Canvas, sure: dict[str, CellMap]) -> NDArray[np.uint8]:
+        if output.kind in ("stain", "he"):
+            picture = canvas.picture(output.stain)
+            if output.reduction == 1:
+                return picture
+            size = canvas.part.size.reduced(output.reduction)
+            return np.asarray(
+                cv2.resize(picture, (size.width, size.height), interpolation=cv2.INTER_AREA), np.uint8
+            )
+        if output.kind == "realism":
+            values = canvas.maps[Signal(output.stain, "realism")]
+        else:
+            values = sure[output.stain] if output.stain else quality(canvas.maps, self._plan.calibration)
+        levels = maps.encode(values, canvas.tissue, canvas.unreadable)
+        return maps.colour(levels) if output.kind == "heatmap" else levels

@@ -1,0 +1,1 @@
+"""From the networks' raw signals to verdicts and confidence. Free of torch."""

@@ -1,0 +1,71 @@
+"""Is this H&E fit to be stained? Judged from the H&E discriminator's maps."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, CellMap, CellMaps
+from polystain_models.calibration import FAULTS, InputCalibration
+
+Verdict = Literal["pass", "warn", "fail"]
+
+UNNAMED = "unlike_he"
+"""The only fault that a discriminator without fault outputs can report."""
+TOLERATED = "stain_strength"
+"""Labs differ this much on purpose, so it warns and never refuses."""
+
+_ADVICE = {
+    "blur": "is out of focus: rescan with more focus points, and check that the µm/px is right",
+    "stain_strength": "is stained more weakly or strongly than the model's H&E: check the staining run",
+    "ink": "lies under ink: clean the coverslip and rescan, or choose a region without ink",
+    "fold": "is folded or too thick: recut, or choose a region without folds",
+    "droplet": "lies under droplets or bubbles: clean or remount the coverslip and rescan",
+    "not_he": "does not look like H&E: check that the H&E slide was sent, and not a stained one",
+    UNNAMED: "is unlike the H&E that the model learned from: check stain, focus and µm/px",
+}
+
+
+def fault_score(maps: CellMaps) -> CellMap:
+    """0 for a clean cell, 1 for a certainly faulty one."""
+    if INPUT_FAULTS in maps:
+        return 1 - maps[INPUT_FAULTS][..., 0]
+    return np.clip(2 - 2 * maps[INPUT_REALISM], 0, 1)  # "certainly generated" is 0.5 on the paper's scale
+
+
+def quality(maps: CellMaps, calibration: InputCalibration | None) -> CellMap:
+    """The input QC map: 1 is clean, and a cell under 0.5 is flagged."""
+    flag_above = calibration.flag_above if calibration else 0.5
+    return np.interp(fault_score(maps), (0, flag_above, 1), (1, 0.5, 0)).astype(np.float32)
+
+
+def harm(maps: CellMaps) -> CellMap:
+    """The probability of a fault that spoils a stain whatever the tissue."""
+    if INPUT_FAULTS not in maps:
+        return fault_score(maps)
+    return fault_score(maps) - maps[INPUT_FAULTS][..., 1 + FAULTS.index(TOLERATED)]
+
+
+def count_faults(maps: CellMaps, tissue: NDArray[np.bool_], calibration: InputCalibration) -> dict[str, int]:
+    """Flagged tissue cells, by their likeliest fault."""
+    flagged = tissue & (fault_score(maps) > calibration.flag_above)
+    if INPUT_FAULTS not in maps:
+        return {UNNAMED: int(flagged.sum())}
+    likeliest = maps[INPUT_FAULTS][flagged][:, 1:].argmax(1)
+    return dict(zip(FAULTS, np.bincount(likeliest, minlength=len(FAULTS)).tolist(), strict=True))
+
+
+def judge(shares: Mapping[str, float], calibration: InputCalibration | None) -> tuple[Verdict, list[str]]:
+    """The verdict and its reasons, from each fault's share of the tissue."""
+    if calibration is None:
+        return "warn", ["This model has no calibrated input QC, so the slide was not checked."]
+    flagged = sum(shares.values())
+    if flagged <= calibration.warn_share:
+        return "pass", []
+    reasons = [
+        f"{share:.0%} of the tissue {_ADVICE[fault]}."
+        for fault, share in sorted(shares.items(), key=lambda item: -item[1])
+        if share >= flagged / len(FAULTS)
+    ]
+    return "fail" if flagged - shares.get(TOLERATED, 0) > calibration.fail_share else "warn", reasons

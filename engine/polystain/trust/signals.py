@@ -1,0 +1,21 @@
+"""The names of what the networks say about a piece of a slide."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Signal(NamedTuple):
+    """`image` has a value per pixel, the others one per cell. Without a stain, it is about the H&E."""
+
+    stain: str | None
+    name: Literal["image", "realism", "faults", "error", "familiarity"]
+
+
+CellMap = NDArray[np.float32]
+CellMaps = dict[Signal, CellMap]
+"""Each is (h, w), but `faults`: (h, w, 1 + len(FAULTS)), the probabilities of "clean" and of each fault."""
+
+INPUT_REALISM = Signal(None, "realism")
+INPUT_FAULTS = Signal(None, "faults")
