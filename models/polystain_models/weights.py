@@ -3,17 +3,35 @@
 import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import safetensors.torch
 import torch
+from pydantic import Field, field_validator
 
 from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import Manifest, Part, Stain
+from polystain_models.manifest import Manifest, Name, Part, Stain, StainName
 from polystain_models.networks.base import Network
 from polystain_models.networks.registry import ARCHITECTURES, build
+from polystain_models.schema import Record
+
+
+class Identity(Record):
+    """What a user says of a new bundle. It is checked before any file is named after it."""
+
+    name: Name
+    version: Name
+    mpp: float = Field(ge=0.1, le=10)
+    stains: tuple[StainName, ...] = Field(min_length=1)
+
+    @field_validator("stains")
+    @classmethod
+    def _names_differ(cls, stains: tuple[str, ...]) -> tuple[str, ...]:
+        if len({_file_stem(stain).casefold() for stain in stains}) < len(stains):
+            raise ValueError("a name is given twice")
+        return stains
 
 
 def load_part(folder: Path, part: Part) -> Network:
@@ -24,9 +42,14 @@ def load_part(folder: Path, part: Part) -> Network:
         raise PolystainError("invalid_bundle", f"the bundle's {part.file} can't be read") from error
     if hashlib.sha256(content).hexdigest() != part.sha256:
         raise PolystainError("invalid_bundle", f"{part.file} does not match its hash; copy the bundle again")
-    with torch.random.fork_rng(devices=[]):  # loading a model must not move the caller's random stream
-        network = build(part.network, part.settings)
-    network.load_state_dict(safetensors.torch.load(content))
+    try:
+        with torch.random.fork_rng(devices=[]):  # loading a model must not move the caller's random stream
+            network = build(part.network, part.settings)
+        network.load_state_dict(safetensors.torch.load(content))
+    except (TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        raise PolystainError(
+            "invalid_bundle", f"{part.file} does not hold a {part.network} with the manifest's settings"
+        ) from error
     return network.eval()
 
 
@@ -34,7 +57,7 @@ def save_part(folder: Path, role: str, network: Network) -> Part:
     """`role` names the file: `encoder`, or `PAS.decoder`."""
     tensors = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
     content = safetensors.torch.save(tensors)
-    file = f"{role.replace(' ', '_')}.safetensors"
+    file = f"{_file_stem(role)}.safetensors"
     with (folder / file).open("xb") as stream:
         stream.write(content)
     digest = hashlib.sha256(content).hexdigest()
@@ -51,18 +74,27 @@ def new_bundle(folder: Path) -> Iterator[Path]:
     """Yields a draft folder, which becomes `folder` only if the block succeeds."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise PolystainError("invalid_field", f"{folder} exists and is not empty; choose another folder")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+    with ExitStack() as cleanup:
+        with _writing(folder):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=folder.parent))
         draft = Path(scratch) / "bundle"
         draft.mkdir()
         yield draft
-        draft.replace(folder)
+        with _writing(folder):
+            draft.replace(folder)
 
 
 def untrained_bundle(
     folder: Path, name: str, architecture: str, stains: Sequence[str], mpp: float = 1.0
 ) -> Bundle:
     """Seeded random weights, for benchmarks and tests."""
+    Identity.parse({"name": name, "version": "0", "mpp": mpp, "stains": stains})
+    if architecture not in ARCHITECTURES:
+        valid = ", ".join(ARCHITECTURES)
+        raise PolystainError(
+            "invalid_field", f"there is no architecture {architecture!r}; choose from {valid}"
+        )
     shape = ARCHITECTURES[architecture]
     with new_bundle(folder) as draft, torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -90,3 +122,15 @@ def untrained_bundle(
         )
         write_manifest(draft, manifest, f"# {name}\n\n**Untrained**: random weights, for benchmarks only.\n")
     return Bundle.open(folder)
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PolystainError("invalid_field", f"{folder} can't be written: {error.strerror}") from error
+
+
+def _file_stem(role: str) -> str:
+    return role.replace(" ", "_")

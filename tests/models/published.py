@@ -143,7 +143,7 @@ def as_if_trained(network, spectral=False):
         parameter.data += 0.1 * torch.randn_like(parameter)
     if spectral:
         for module in network.modules():
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
                 nn.utils.spectral_norm(module)
     with torch.no_grad():  # moves running statistics and the power iteration
         first = next(module for module in network.modules() if isinstance(module, nn.Conv2d))

@@ -16,11 +16,6 @@ CL = torch.channels_last
 GENERATORS = [(PaperEncoder, PaperDecoder), (ResnetEncoder, ResnetDecoder)]
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def size(*networks):
     return sum(parameter.numel() for network in networks for parameter in network.parameters())
 

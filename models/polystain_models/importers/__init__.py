@@ -1,0 +1,1 @@
+"""Bundles from the checkpoints of ComboGAN, CycleGAN, pix2pix, CUT and ASP."""
