@@ -73,7 +73,7 @@ def _card(manifest: Manifest, source: Source) -> str:
         "nor how well they stain. It can't tell when a slide is unfamiliar to them, so it withholds nothing, "
         "and a blank antibody stain is no evidence of a negative.",
         "",
-        f"The stains' names and kinds, and the resolution of {manifest.mpp:g} µm/px, are as stated on import. "
+        f"The stains' names and kinds, and the resolution of {manifest.mpp:g} µm/px, were given on import. "
         "The checkpoints' licence applies to this bundle.",
         "",
         "| Stain | Kind | Realism map |",
