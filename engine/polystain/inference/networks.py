@@ -71,7 +71,7 @@ class Networks:
     def __call__(self, rgb: NDArray[np.uint8]) -> Outputs:
         """`rgb` is (N, H, W, 3), with sides that are multiples of CELL_PX."""
         images = to_images(rgb, self.device, self.dtype)
-        outputs = self._inspect(images)
+        outputs = inspect_input(self.he_discriminator, images) if self.he_discriminator else {}
         for encoder in dict.fromkeys(stain.encoder for stain in self.stains):
             stains = [stain for stain in self.stains if stain.encoder is encoder]
             features = encoder(images)
@@ -81,11 +81,12 @@ class Networks:
                 outputs |= _stain(stain, features, statistics)
         return outputs
 
-    def _inspect(self, images: Tensor) -> Outputs:
-        if isinstance(self.he_discriminator, InputDiscriminator):
-            scores, faults = self.he_discriminator.diagnose(images)
-            return {INPUT_REALISM: realism(scores), INPUT_FAULTS: faults.float().softmax(1)}
-        return {INPUT_REALISM: realism(self.he_discriminator.cells(images))} if self.he_discriminator else {}
+
+def inspect_input(discriminator: Discriminator, images: Tensor) -> Outputs:
+    if isinstance(discriminator, InputDiscriminator):
+        scores, faults = discriminator.diagnose(images)
+        return {INPUT_REALISM: realism(scores), INPUT_FAULTS: faults.float().softmax(1)}
+    return {INPUT_REALISM: realism(discriminator.cells(images))}
 
 
 def _stain(stain: StainNetworks, features: Tensor, statistics: Tensor | None) -> Outputs:

@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 from polystain_models.calibration import FAULTS
 from polystain_models.networks.base import Decoder, Discriminator, Encoder
-
-LUMA = (0.299, 0.587, 0.114)
+from polystain_models.networks.layers import LUMA
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, gain: float = 1.0) -> nn.Conv2d:

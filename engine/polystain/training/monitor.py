@@ -1,0 +1,85 @@
+"""What a run shows while it trains: losses.csv, losses.svg and sample pictures."""
+
+import csv
+import html
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from polystain.device import to_images
+from polystain.training.batches import cut
+from polystain.training.observer import as_rgb
+from polystain.training.trainer import Trainer
+
+_WIDTH, _HEIGHT, _COLUMNS = 300, 130, 4
+_POINTS_EVERY = 10
+
+
+class LossLog:
+    def __init__(self, rows: list[tuple[int, str, float]]) -> None:
+        self.rows = rows
+        """Step, term, and its mean since the row before."""
+        self._pending: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, step: int, losses: dict[str, float], close: bool) -> None:
+        for name, value in losses.items():
+            self._pending[name].append(value)
+        if close or step % _POINTS_EVERY == 0:
+            self.rows += [
+                (step, name, round(float(np.mean(values)), 5)) for name, values in self._pending.items()
+            ]
+            self._pending.clear()
+
+    def write(self, folder: Path) -> None:
+        with (folder / "losses.csv").open("w", newline="", encoding="utf-8") as stream:
+            csv.writer(stream).writerows([("step", "term", "value"), *self.rows])
+        curves: dict[str, list[tuple[int, float]]] = defaultdict(list)
+        for step, name, value in self.rows:
+            curves[name].append((step, value))
+        panels = [_panel(index, name, np.array(curves[name])) for index, name in enumerate(sorted(curves))]
+        size = f'width="{_COLUMNS * _WIDTH}" height="{-(-len(panels) // _COLUMNS) * _HEIGHT}"'
+        (folder / "losses.svg").write_text(
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+            f'<rect width="100%" height="100%" fill="white"/>{"".join(panels)}</svg>',
+            "utf-8",
+        )
+
+
+def _panel(index: int, name: str, points: np.ndarray) -> str:
+    top = max(float(np.quantile(points[:, 1], 0.98)), 1e-6)
+    x = 10 + (_WIDTH - 20) * points[:, 0] / points[-1, 0]
+    y = _HEIGHT - 10 - (_HEIGHT - 36) * np.clip(points[:, 1] / top, 0, 1)
+    line = " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True))
+    return (
+        f'<g transform="translate({index % _COLUMNS * _WIDTH},{index // _COLUMNS * _HEIGHT})">'
+        f'<text x="10" y="18">{html.escape(name)}: {points[-1, 1]:.3g} (0 to {top:.3g})</text>'
+        f'<rect x="10" y="26" width="{_WIDTH - 20}" height="{_HEIGHT - 36}" fill="#f3f4f6"/>'
+        f'<polyline points="{line}" fill="none" stroke="#3b528b"/></g>'
+    )
+
+
+@torch.no_grad()
+def write_samples(trainer: Trainer, path: Path) -> None:
+    """Held-out tiles, the same each time. Each stain has a row of H&E, virtual stain and real stain, twice."""
+    rng, side = np.random.default_rng(0), trainer.recipe.tile_px
+    encoder = trainer.he.finished(trainer.encoder)
+    rows = []
+    for data in trainer.data.stains:
+        domain, held_out = trainer.stains[data.stain.name], data.val
+        decoder = domain.finished(domain.decoder)
+        row = []
+        for _ in range(2):
+            if held_out.pairs:
+                he, real = cut(held_out.pairs[rng.integers(len(held_out.pairs))], side, rng)
+            else:
+                he, real = (
+                    cut([each[rng.integers(len(each))]], side, rng)[0]
+                    for each in (held_out.he, held_out.stained)
+                )
+            row += [he, as_rgb(decoder(encoder(to_images(he[None], trainer.device))))[0], real]
+        rows.append(np.hstack(row))
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(np.vstack(rows)).save(path, quality=92)
