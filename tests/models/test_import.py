@@ -2,14 +2,18 @@ import json
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from openslide import OpenSlide
 from torch import nn
 
+from polystain import Stainer
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_models.importers.convert import ImportOptions, import_checkpoints
 from polystain_models.weights import load_part
+from tests.data import DEMO_SLIDE
 from tests.models import published
 from tests.models.published import as_if_trained
 
@@ -236,3 +240,20 @@ def test_command_refuses_bad_options_in_one_line(tmp_path, models_command, model
     assert (status, err.count("\n")) == (1, 1)
     assert err.startswith(f"error: invalid_field: {next(iter(change))}")
     assert not models_dir.exists()
+
+
+def test_engine_stains_with_an_imported_bundle_that_has_private_encoders_and_one_discriminator(tmp_path):
+    paths = [
+        save(published.generator(blocks=1), tmp_path / name / "latest_net_G.pth") for name in ("ER", "PR")
+    ]
+    save(published.AspDiscriminator(), tmp_path / "ER" / "latest_net_D.pth")
+    bundle = convert(*paths, stains=("ER", "PR"))
+    with OpenSlide(DEMO_SLIDE) as slide:
+        rgb = np.array(slide.read_region((900, 1200), 0, (300, 260)).convert("RGB"))
+    results = Stainer(bundle.folder, "cpu").examine_array(rgb, ["ER", "PR"], mpp=0.5, qc="reject")
+    assert [(each.image.shape, each.report.verdict) for each in results.values()] == [
+        (rgb.shape, "unchecked")
+    ] * 2
+    assert not np.array_equal(results["ER"].image, results["PR"].image)
+    assert results["ER"].realism.any()
+    assert results["PR"].realism is None
