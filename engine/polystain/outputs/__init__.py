@@ -1,0 +1,1 @@
+"""Writing results: parts of compressed tiles, and the files that are assembled from them."""

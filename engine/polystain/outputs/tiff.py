@@ -1,0 +1,135 @@
+"""Pyramidal BigTIFF around tiles that are already encoded.
+
+The directories are written here because no TIFF library lets many tiles share one stream, which is what
+makes glass cost nothing. `tiff` chains one page per level, as OpenSlide expects; `ome-tiff` hangs the
+reduced levels under the first page, as Bio-Formats expects.
+"""
+
+import struct
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import BinaryIO
+from xml.sax.saxutils import escape, quoteattr
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tifffile import COMPRESSION, DATATYPE, PHOTOMETRIC, RESUNIT, TIFF, TiffFile
+
+from polystain.outputs.atomic import atomic
+from polystain.outputs.layers import TILE_PX, Layer
+from polystain.outputs.tiles import TileTable, store_tiles
+from polystain_models.errors import PolystainError
+
+HEADER = struct.Struct("<2sHHHQ")
+OME_NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+ASCII, SHORT, LONG, RATIONAL = DATATYPE.ASCII, DATATYPE.SHORT, DATATYPE.LONG, DATATYPE.RATIONAL
+STORED_AS = {
+    ASCII: "u1",
+    SHORT: "<u2",
+    LONG: "<u4",
+    RATIONAL: "<u4",
+    DATATYPE.LONG8: "<u8",
+    DATATYPE.IFD8: "<u8",
+}
+
+Tags = dict[str, tuple[DATATYPE, ArrayLike]]
+
+
+def write_tiff(layer: Layer, part_files: Iterable[Path], path: Path, description: str, ome: bool) -> None:
+    with atomic(path) as temporary:
+        with temporary.open("wb") as file:
+            file.seek(HEADER.size)
+            tables = store_tiles(layer, part_files, file)
+            # Coarsest first, so that each directory can name the ones that follow it.
+            reduced: list[int] = []
+            for level in range(layer.level_count - 1, 0, -1):
+                following = reduced[0] if reduced and not ome else 0
+                reduced.insert(0, _write_directory(file, _tags(layer, level, tables[level]), following))
+            tags = _tags(layer, 0, tables[0])
+            tags["ImageDescription"] = _text(_ome_xml(layer, description) if ome else description)
+            tags["Software"] = _text("Polystain")
+            if ome and reduced:
+                tags["SubIFDs"] = DATATYPE.IFD8, reduced
+            first = _write_directory(file, tags, reduced[0] if reduced and not ome else 0)
+            file.seek(0)
+            file.write(HEADER.pack(b"II", 43, 8, 0, first))
+        _read_back(layer, temporary)
+
+
+def _tags(layer: Layer, level: int, table: TileTable) -> Tags:
+    size, bands = layer.level_size(level), len(layer.background)
+    # A rational's two halves have 32 bits each.
+    px_per_cm = Fraction(1e4 / (layer.mpp * 2**level))
+    px_per_cm = px_per_cm.limit_denominator(2**31 // (int(px_per_cm) + 1))
+    colour = PHOTOMETRIC.RGB if layer.lossless else PHOTOMETRIC.YCBCR
+    tags: Tags = {
+        "NewSubfileType": (LONG, int(level > 0)),
+        "ImageWidth": (LONG, size.width),
+        "ImageLength": (LONG, size.height),
+        "BitsPerSample": (SHORT, [8] * bands),
+        "Compression": (SHORT, COMPRESSION.ADOBE_DEFLATE if layer.lossless else COMPRESSION.JPEG),
+        "PhotometricInterpretation": (SHORT, colour if bands == 3 else PHOTOMETRIC.MINISBLACK),
+        "SamplesPerPixel": (SHORT, bands),
+        "XResolution": (RATIONAL, px_per_cm.as_integer_ratio()),
+        "YResolution": (RATIONAL, px_per_cm.as_integer_ratio()),
+        "PlanarConfiguration": (SHORT, 1),
+        "ResolutionUnit": (SHORT, RESUNIT.CENTIMETER),
+        "TileWidth": (LONG, TILE_PX),
+        "TileLength": (LONG, TILE_PX),
+        "TileOffsets": (DATATYPE.LONG8, table.offsets),
+        "TileByteCounts": (LONG, table.lengths),
+    }
+    if bands == 3 and not layer.lossless:
+        tags["YCbCrSubSampling"] = SHORT, (1, 1)
+        tags["ReferenceBlackWhite"] = RATIONAL, (0, 1, 255, 1, 128, 1, 255, 1, 128, 1, 255, 1)
+    return tags
+
+
+def _text(text: str) -> tuple[DATATYPE, ArrayLike]:
+    return ASCII, np.frombuffer(text.encode("ascii", "xmlcharrefreplace") + b"\0", np.uint8)
+
+
+def _write_directory(file: BinaryIO, tags: Tags, following: int) -> int:
+    """Returns the directory's offset."""
+    entries = []
+    for code, (kind, values) in sorted((int(TIFF.TAGS[name]), tag) for name, tag in tags.items()):
+        array = np.asarray(values).astype(STORED_AS[kind])
+        value = array.tobytes()
+        if len(value) > 8:
+            value = struct.pack("<Q", _append(file, value))
+        entries.append(struct.pack("<HHQ8s", code, kind, array.size // (2 if kind == RATIONAL else 1), value))
+    return _append(file, struct.pack("<Q", len(entries)) + b"".join(entries) + struct.pack("<Q", following))
+
+
+def _append(file: BinaryIO, data: bytes) -> int:
+    file.write(bytes(-file.tell() % 8))
+    offset = file.tell()
+    file.write(data)
+    return offset
+
+
+def _ome_xml(layer: Layer, description: str) -> str:
+    bands = len(layer.background)
+    return (
+        '<?xml version="1.0" encoding="UTF-8"?>'
+        f'<OME xmlns="{OME_NAMESPACE}" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" '
+        f'xsi:schemaLocation="{OME_NAMESPACE} {OME_NAMESPACE}/ome.xsd" Creator="Polystain">'
+        f'<Image ID="Image:0" Name={quoteattr(layer.name)}><Description>{escape(description)}</Description>'
+        '<Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" BigEndian="false" Interleaved="true" '
+        f'SizeX="{layer.size.width}" SizeY="{layer.size.height}" SizeC="{bands}" SizeZ="1" SizeT="1" '
+        f'PhysicalSizeX="{layer.mpp}" PhysicalSizeXUnit="µm" '
+        f'PhysicalSizeY="{layer.mpp}" PhysicalSizeYUnit="µm">'
+        f'<Channel ID="Channel:0:0" SamplesPerPixel="{bands}"/><TiffData IFD="0" PlaneCount="1"/>'
+        "</Pixels></Image></OME>"
+    )
+
+
+def _read_back(layer: Layer, path: Path) -> None:
+    with TiffFile(path) as tiff:
+        pages = [page.aspage() for page in (*tiff.pages, *(tiff.pages.first.pages or ()))]
+        sizes = [(page.imagewidth, page.imagelength) for page in pages]
+        pages[-1].asarray()
+    expected = map(layer.level_size, range(layer.level_count))
+    if sizes != [(size.width, size.height) for size in expected]:
+        raise PolystainError("internal", "a result did not read back as it was written; check the disk")

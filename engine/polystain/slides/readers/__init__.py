@@ -1,0 +1,1 @@
+"""One reader for each family of files, all behind `base.Reader`."""

@@ -1,0 +1,54 @@
+"""PNG, JPEG and TIFF in strips, through libvips.
+
+These have no random access. At the first read libvips decodes the whole image, into a temporary file
+if it is larger than 100 MB.
+"""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+import pyvips
+from numpy.typing import NDArray
+
+from polystain.geometry import Region, Size
+from polystain.slides import limits
+from polystain.slides.readers.base import Level, Reader, Spacing, corrupt, to_rgb
+
+TILE = Size(512, 512)
+
+
+class PlainReader(Reader):
+    def __init__(self, path: Path, format: str, page: int | None = None) -> None:
+        self.format = format
+        # A descriptor, because libvips caches by file name and reads options from brackets in one.
+        with path.open("rb") as file:
+            source = pyvips.Source.new_from_descriptor(file.fileno())
+        options = {} if page is None else {"page": page}
+        try:
+            image = getattr(pyvips.Image, f"{format}load_source")(source, fail_on="error", **options)
+        except pyvips.Error:
+            raise corrupt(f"the {format.upper()} header is damaged") from None
+        size = Size(image.width, image.height)
+        limits.check_pixels(size, limits.MAX_UNTILED_PIXELS, "an image without tiles")
+        limits.check_pixels(size, path.stat().st_size * limits.MAX_UNTILED_PIXELS_PER_BYTE, "this small file")
+        self.levels = (Level(size, TILE),)
+        self.spacing = Spacing(1000 / (image.xres or 1), 1000 / (image.yres or 1), "resolution-tag")
+        if image.interpretation == "cmyk":
+            image = image.colourspace("srgb")
+        self.is_colour = image.bands in (3, 4)
+        self._image = image
+        self._lock = threading.Lock()
+
+    def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
+        image = self._image
+        try:
+            with self._lock:
+                data = pyvips.Region.new(image).fetch(tile.x, tile.y, tile.width, tile.height)
+        except pyvips.Error:
+            raise corrupt(f"the {self.format.upper()} image is cut off or damaged") from None
+        samples = np.frombuffer(data, np.uint16 if image.format == "ushort" else np.uint8)
+        return to_rgb(samples.reshape(tile.height, tile.width, image.bands))
+
+    def close(self) -> None:
+        self._image = None

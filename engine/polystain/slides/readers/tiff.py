@@ -1,0 +1,137 @@
+"""Aperio, OME-TIFF and generic TIFF, decoded tile by tile: several times faster than through OpenSlide."""
+
+import logging
+import math
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile, TiffPage
+
+from polystain.geometry import Region, Size
+from polystain.slides import limits
+from polystain.slides.readers import tiff_header
+from polystain.slides.readers.base import WHITE, Level, Reader, UnreadableTileError, corrupt, to_rgb
+from polystain.slides.readers.plain import PlainReader
+from polystain.slides.readers.vendor import VendorReader
+from polystain_models.errors import PolystainError
+
+STREAMED = {COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ADOBE_DEFLATE}
+STREAMED |= {COMPRESSION.DEFLATE}
+"""Strips with these codecs may be one row or the whole image, so they are read as a stream."""
+JPEG_END = b"\xff\xd9"
+
+
+def open_tiff(path: Path) -> Reader:
+    # tifffile's complaints quote header text, and what matters in them is raised here.
+    logging.getLogger("tifffile").disabled = True
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        try:
+            tiff = TiffFile(file)
+            pages = tiff_header.pyramid_pages(tiff)
+            base = pages[0][0]
+            spacing = tiff_header.spacing(tiff, base)
+            _check_samples(base)
+            reader: Reader
+            if base.is_svs and any(0 in page.databytecounts for page, _ in pages[1:]):
+                # Some Aperio scanners leave holes in reduced levels, which OpenSlide fills from finer ones.
+                return VendorReader(path, "aperio")
+            if not base.is_tiled and base.compression in STREAMED:
+                reader = PlainReader(path, "tiff", base.index)
+            else:
+                reader = TiffReader(pages, file.fileno())
+        except (PolystainError, MemoryError):
+            raise
+        except Exception:  # tifffile meets a damaged directory with errors of any type
+            raise corrupt("the TIFF is cut off or its directories are damaged") from None
+        reader.format = "aperio" if base.is_svs else "ome-tiff" if tiff.is_ome else "tiff"
+        reader.spacing = spacing
+        reader.description = base.description
+        return reader
+
+
+def _check_samples(page: TiffPage) -> None:
+    if page.compression not in TIFF.DECOMPRESSORS:
+        raise PolystainError(
+            "unsupported_format",
+            f"TIFF compression {int(page.compression)} cannot be read; export with JPEG, LZW or Deflate",
+        )
+    if _is_colour(page) and page.dtype not in (np.uint8, np.uint16):
+        raise PolystainError(
+            "unsupported_format", "the TIFF's samples are not 8- or 16-bit; export it as RGB"
+        )
+
+
+def _is_colour(page: TiffPage) -> bool:
+    return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
+
+
+class TiffReader(Reader):
+    def __init__(self, pages: list[tuple[TiffPage, float]], descriptor: int) -> None:
+        self._pages = [page for page, _ in pages]
+        self.levels = tuple(
+            Level(tiff_header.page_size(page), _tile_size(page), scale) for page, scale in pages
+        )
+        self.is_colour = _is_colour(self._pages[0])
+        for page, level in zip(self._pages, self.levels, strict=True):
+            limits.check_pixels(level.tile, limits.MAX_TILE_PIXELS, "one tile")
+            if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):
+                raise corrupt("the TIFF holds fewer tiles than its size declares")
+            page.init_decode()
+        self._descriptor = os.dup(descriptor)
+
+    def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
+        page, grid = self._pages[level], self.levels[level]
+        across = math.ceil(grid.size.width / grid.tile.width)
+        down = math.ceil(grid.size.height / grid.tile.height)
+        index = tile.y // grid.tile.height * across + tile.x // grid.tile.width
+        if not page.databytecounts[index]:
+            return np.full((tile.height, tile.width, 3), WHITE, np.uint8)
+        if page.planarconfig == PLANARCONFIG.SEPARATE:
+            planes = range(page.samplesperpixel)
+            samples = np.dstack([self._decode(page, index + plane * across * down) for plane in planes])
+        else:
+            samples = self._decode(page, index)
+        samples = samples[: tile.height, : tile.width]
+        if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+            return to_rgb(page.colormap.T[samples[..., 0]])
+        alpha = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
+        return to_rgb(samples[..., : 4 if alpha else 3], premultiplied=alpha == EXTRASAMPLE.ASSOCALPHA)
+
+    def _decode(self, page: TiffPage, index: int) -> NDArray[Any]:
+        data = os.pread(self._descriptor, page.databytecounts[index], page.dataoffsets[index])
+        if page.compression == COMPRESSION.JPEG and data.rfind(JPEG_END) < 0:
+            raise UnreadableTileError  # libjpeg would fill the rest with grey
+        try:
+            samples, _, _ = page.decode(data, index, jpegtables=page.jpegtables)
+        except (RuntimeError, ValueError):  # the bases of imagecodecs' and tifffile's errors
+            raise UnreadableTileError from None
+        if samples is None:
+            raise UnreadableTileError
+        if _still_ycbcr(page, data):
+            return np.asarray(cv2.cvtColor(samples[0][..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB))
+        return np.asarray(samples[0])
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def _tile_size(page: TiffPage) -> Size:
+    return (
+        Size(page.tilewidth, page.tilelength) if page.is_tiled else Size(page.imagewidth, page.rowsperstrip)
+    )
+
+
+def _still_ycbcr(page: TiffPage, data: bytes) -> bool:
+    """Whether the codec leaves the conversion to RGB to its caller."""
+    if page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.parent.is_svs:
+        # A bare JPEG 2000 stream names no colour space; the codec infers YCbCr only from subsampled chroma.
+        second_component_step = data[46]
+        return second_component_step == 1
+    converts = page.compression in TIFF.IMAGE_COMPRESSIONS and page.planarconfig == PLANARCONFIG.CONTIG
+    return page.photometric == PHOTOMETRIC.YCBCR and not converts
