@@ -1,0 +1,65 @@
+"""A slide as `prepare` sees it: pixels at the dataset's µm/px, and an overview of bounded size."""
+
+import math
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from polystain.datasets.registration.section import Section, blur
+from polystain.geometry import Region
+from polystain.slides.slide import Slide
+from polystain.slides.view import View
+from polystain.tissue import Colour, survey
+
+LEAST_TISSUE = 0.1
+OVERVIEW_MPP = 8.0
+_OVERVIEW_PX = 2560
+_DARKER_THAN_GLASS = 12
+
+
+def overview_factor(slides: list[Slide], mpp: float) -> int:
+    """Dataset pixels to one of the overview's. Slides that are compared need the same."""
+    sizes = [View(slide, mpp).size for slide in slides]
+    longest = max(max(size.width, size.height) for size in sizes)
+    return max(round(OVERVIEW_MPP / mpp), math.ceil(longest / _OVERVIEW_PX))
+
+
+class Scan:
+    def __init__(self, slide: Slide, mpp: float, factor: int) -> None:
+        self.view = View(slide, mpp)
+        self.factor = factor
+        coarse = View(slide, mpp * factor)
+        self.overview = coarse.read(self.view.size.reduced(factor).region).rgb
+        found = survey(self.view)
+        self.glass_rgb = found.glass_rgb
+        squares = found.squares(self.view.size.region).view(np.uint8)
+        likely = cv2.resize(squares, self.overview.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0
+        self.tissue = tissue_pixels(self.overview, self.glass_rgb, 1) & likely
+
+    def section(self) -> Section:
+        return Section.of(self.overview, self.tissue)
+
+    def tiles(self, side_px: int) -> Iterator[Region]:
+        """The squares of a grid, centred on the slide, that hold enough tissue."""
+        size = self.view.size
+        spare_x, spare_y = size.width % side_px, size.height % side_px
+        for tile in Region(spare_x // 2, spare_y // 2, size.width - spare_x, size.height - spare_y).split(
+            side_px
+        ):
+            if self.tissue[tile.reduced(self.factor).slices].mean() >= LEAST_TISSUE:
+                yield tile
+
+    def read(self, region: Region) -> NDArray[np.uint8] | None:
+        """None where the file is damaged."""
+        pixels = self.view.read(region)
+        return None if pixels.damaged is not None and pixels.damaged.any() else pixels.rgb
+
+
+def tissue_pixels(rgb: NDArray[np.uint8], glass_rgb: Colour, scale_px: int) -> NDArray[np.bool_]:
+    """Registration needs the edge of the tissue to the pixel, which the cells of `polystain.tissue` don't give."""
+    darkness = (np.array(glass_rgb, np.float32) - rgb).max(2)
+    dark = (blur(darkness, 0.75 * scale_px) > _DARKER_THAN_GLASS).view(np.uint8)
+    closed = cv2.morphologyEx(dark, cv2.MORPH_CLOSE, np.ones((2 * scale_px + 1,) * 2))
+    return cv2.morphologyEx(closed, cv2.MORPH_OPEN, np.ones((4 * scale_px + 1,) * 2)) > 0
