@@ -26,6 +26,7 @@ class Slide:
         stated = reader.spacing if reader.spacing and reader.spacing.credible else None
         spacing = stated if mpp is None else Spacing(mpp, mpp, "user")
         self.levels = reader.levels
+        self.is_fluorescence = reader.is_fluorescence
         self.info = SlideInfo(
             width=reader.levels[0].size.width,
             height=reader.levels[0].size.height,

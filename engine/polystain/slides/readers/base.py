@@ -49,6 +49,8 @@ class Reader(ABC):
     spacing: Spacing | None = None
     offset_px: tuple[int, int] = (0, 0)
     is_colour: bool = True
+    is_fluorescence: bool = False
+    """By the file's own word. Most formats don't say."""
     description: str = ""
     """Header text, which may name the patient. It serves only to recognise Polystain's own results."""
 

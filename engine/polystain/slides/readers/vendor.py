@@ -36,6 +36,7 @@ class VendorReader(Reader):
             )
         )
         self.offset_px = (bounds.x, bounds.y)
+        self.is_fluorescence = facts.get("mirax.GENERAL.SLIDE_TYPE") == "SLIDE_TYPE_FLUORESCENCE"
         self.description = facts.get("dicom.ImageComments", "")
         if "openslide.mpp-x" in facts and "openslide.mpp-y" in facts:
             self.spacing = Spacing(float(facts["openslide.mpp-x"]), float(facts["openslide.mpp-y"]), "vendor")
