@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polystain.geometry import Region, Size
-from polystain.slides.glass import BLACK, USUAL_GLASS_RGB, Colour, find_glass, flat
+from polystain.slides.glass import USUAL_GLASS_RGB, Colour, find_glass, flat
 from polystain.slides.readers.base import corrupt
 from polystain.slides.view import View
 from polystain_models.errors import PolystainError
@@ -28,6 +28,8 @@ SQUARE_PX = 128
 SQUARE_CELLS = SQUARE_PX // CELL_PX
 BLOCK_CELLS = 512
 
+BLACK = 6
+"""Up to here a cell is the filling of an unscanned area."""
 MIN_GRAIN = 5.0
 """The deviation of green within a cell. Glass stays near 2, and the palest tissue is near 10."""
 MIN_PIECE_CELLS = 6

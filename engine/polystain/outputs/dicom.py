@@ -101,7 +101,7 @@ def _series(layer: Layer, study: str, provenance: dict[str, str]) -> Dataset:
         SeriesNumber=None,
         PyramidUID=_uid(study, "pyramid", layer.name),
         FrameOfReferenceUID=_uid(study, "frame"),
-        PositionReferenceIndicator="UNKNOWN",
+        PositionReferenceIndicator="SLIDE_CORNER",
         # Equipment and time
         Manufacturer="Polystain",
         ManufacturerModelName="Polystain",

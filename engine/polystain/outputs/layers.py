@@ -11,7 +11,7 @@ from polystain.geometry import Region, Size
 from polystain_models.schema import Record
 
 TILE_PX = 256
-JPEG_QUALITY = 95
+JPEG_QUALITY = 96
 """With chroma at full resolution: at 1 µm/px a nucleus is a few pixels wide, and its colour is the result."""
 
 GLASS = 0

@@ -36,6 +36,6 @@ def _feature(doubt: DoubtfulRegion) -> dict[str, Any]:
             "objectType": "annotation",
             "classification": {"name": f"Doubtful virtual {doubt.stain}", "color": COLOUR_RGB},
             "measurements": {"confidence": round(float(doubt.confidence), 3)},
-            "stain": doubt.stain,
+            "metadata": {"stain": doubt.stain},
         },
     }

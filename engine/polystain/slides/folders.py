@@ -1,5 +1,6 @@
 """Slides of several files: unpacking a ZIP, and finding the file that stands for the slide in a folder."""
 
+import errno
 import re
 import zipfile
 import zlib
@@ -20,9 +21,18 @@ ENCRYPTED = 0x1
 def unpack(archive_path: Path, folder: Path) -> None:
     try:
         with zipfile.ZipFile(archive_path) as archive:
-            _check_members(archive.infolist(), archive_path.stat().st_size)
-            archive.extractall(folder)  # zipfile stops at each member's declared size, and makes no links
-    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError, FileExistsError, NotADirectoryError):
+            members = archive.infolist()
+            for member in members:  # Windows PowerShell writes backslashes
+                member.filename = member.filename.replace("\\", "/")
+            _check_members(members, archive_path.stat().st_size)
+            # zipfile stops at each member's declared size, and makes no links.
+            archive.extractall(folder, members)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OSError) as error:
+        # Clashing or overlong names and wild offsets are the archive's fault; a full disk is not.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise PolystainError(
+                "storage_unavailable", "there is no room to unpack the ZIP; free some, or set TMPDIR"
+            ) from None
         raise corrupt("the ZIP is cut off or damaged") from None
 
 
@@ -35,8 +45,6 @@ def _check_members(members: list[zipfile.ZipInfo], archive_bytes: int) -> None:
             f"the ZIP would inflate more than {limits.MAX_ZIP_RATIO} times; store its files uncompressed",
         )
     for member in members:
-        # Windows PowerShell writes backslashes.
-        member.filename = member.filename.replace("\\", "/")
         name = PurePosixPath(member.filename)
         if name.is_absolute() or ".." in name.parts:
             raise PolystainError(

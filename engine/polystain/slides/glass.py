@@ -15,8 +15,6 @@ from polystain_models.errors import PolystainError
 Colour = tuple[int, int, int]
 
 USUAL_GLASS_RGB = (243, 243, 243)
-BLACK = 6
-"""Some converters paint unscanned areas black."""
 DIMMEST_GLASS = 130
 FLAT_RANGE = 4
 MAX_SAMPLE_CELLS = 1 << 18
@@ -43,8 +41,8 @@ def find_glass(coarse: View, blocks: Iterable[Region]) -> Colour:
     red, green, blue = sample.T
     darkest, brightest = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
 
-    lit = brightest > BLACK
-    if (darkest < 25).mean() > 0.5 and (darkest > 100).sum() <= 0.1 * lit.sum():
+    # Some converters paint unscanned areas black, but then the rest shows glass.
+    if (darkest < 25).mean() > 0.5 and (darkest > 180).sum() <= 0.05 * (darkest >= 25).sum():
         raise _not_brightfield("is dark, like a fluorescence scan")
     if (brightest - darkest).max() <= 1 and (~even & (green < 200)).mean() > 0.15:
         raise _not_brightfield("is grey")

@@ -21,8 +21,8 @@ MAX_UNREDUCED_PIXELS = 20 * 10**9
 """Of the coarsest level, all of which is decoded to find the tissue."""
 MAX_UNTILED_PIXELS = 4 * 10**9
 MAX_TILE_PIXELS = 64 << 20
-MAX_UNTILED_PIXELS_PER_BYTE = 10_000
-"""Deflate packs a blank one-bit image about 8,000 to 1."""
+MAX_PIXELS_PER_BYTE = 50_000
+"""Even an empty tile of 512 px takes 8 bytes of a TIFF's tables, which is 33,000 px a byte."""
 
 
 def check_pixels(size: Size, limit: int, what: str) -> None:
@@ -31,6 +31,14 @@ def check_pixels(size: Size, limit: int, what: str) -> None:
             "slide_too_large",
             f"{what} declares {size.width} × {size.height} px, and the limit is {limit:,} px in all "
             f"and {MAX_SIDE_PX:,} a side; export a smaller area as a pyramidal TIFF",
+        )
+
+
+def check_backing(size: Size, file_bytes: int) -> None:
+    if size.width * size.height > file_bytes * MAX_PIXELS_PER_BYTE:
+        raise PolystainError(
+            "slide_too_large",
+            f"a file of {file_bytes:,} bytes declares {size.width} × {size.height} px; export the slide again",
         )
 
 

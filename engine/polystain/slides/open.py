@@ -39,7 +39,7 @@ def open_slide(path: Path, mpp: float | None = None) -> Slide:
         return Slide(reader, mpp, resources)
 
 
-def array_slide(rgb: NDArray[np.uint8], mpp: float) -> Slide:
+def array_slide(rgb: NDArray[np.uint8], mpp: float | None) -> Slide:
     return Slide(MemoryReader(rgb), mpp)
 
 
@@ -82,6 +82,10 @@ def _slide_file(path: Path, resources: ExitStack) -> tuple[Path, str]:
         folders.check_index(path.with_suffix("") / "Slidedat.ini")
     elif path.suffix.lower() == ".mrxs":
         raise PolystainError("unsupported_format", LONE_MIRAX)
+    elif path.suffix.lower() == ".vsi":
+        raise PolystainError(
+            "unsupported_format", "a .vsi file holds only overviews; export the slide as OME-TIFF or DICOM"
+        )
     elif kind == "hamamatsu" and not read_start(path).startswith(b"II"):
         folders.check_index(path)
     elif kind is None:

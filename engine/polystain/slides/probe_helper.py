@@ -1,6 +1,5 @@
 """The process behind probe.py: a line of JSON in, a forked child that opens the slide, a line of JSON out."""
 
-import errno
 import os
 import resource
 import signal
@@ -18,7 +17,6 @@ TOO_COSTLY = Answer(
 CRASHED = Answer(
     code="slide_corrupt", detail="the slide's reader failed on it; copy or export the slide again"
 )
-NO_ROOM = Answer(code="storage_unavailable", detail="there is no room to check the slide; try again later")
 
 
 def serve() -> None:
@@ -59,8 +57,6 @@ def _examine(question: Question) -> Answer:
         return Answer(code=error.code, detail=error.detail)
     except MemoryError:
         return TOO_COSTLY
-    except OSError as error:
-        return NO_ROOM if error.errno in (errno.ENOSPC, errno.EDQUOT) else CRASHED
 
 
 if __name__ == "__main__":

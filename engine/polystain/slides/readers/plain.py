@@ -25,13 +25,15 @@ class PlainReader(Reader):
         with path.open("rb") as file:
             source = pyvips.Source.new_from_descriptor(file.fileno())
         options = {} if page is None else {"page": page}
+        # libjpeg only warns of damaged data, and goes on with wrong pixels.
+        fail_on = "warning" if format == "jpeg" else "error"
         try:
-            image = getattr(pyvips.Image, f"{format}load_source")(source, fail_on="error", **options)
+            image = getattr(pyvips.Image, f"{format}load_source")(source, fail_on=fail_on, **options)
         except pyvips.Error:
             raise corrupt(f"the {format.upper()} header is damaged") from None
         size = Size(image.width, image.height)
         limits.check_pixels(size, limits.MAX_UNTILED_PIXELS, "an image without tiles")
-        limits.check_pixels(size, path.stat().st_size * limits.MAX_UNTILED_PIXELS_PER_BYTE, "this small file")
+        limits.check_backing(size, path.stat().st_size)
         self.levels = (Level(size, TILE),)
         self.spacing = Spacing(1000 / (image.xres or 1), 1000 / (image.yres or 1), "resolution-tag")
         if image.interpretation == "cmyk":

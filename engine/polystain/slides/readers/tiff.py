@@ -1,16 +1,14 @@
 """Aperio, OME-TIFF and generic TIFF, decoded tile by tile: several times faster than through OpenSlide."""
 
-import logging
 import math
 import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
 from polystain.geometry import Region, Size
 from polystain.slides import limits
@@ -27,28 +25,17 @@ JPEG_END = b"\xff\xd9"
 
 
 def open_tiff(path: Path) -> Reader:
-    # tifffile's complaints quote header text, and what matters in them is raised here.
-    logging.getLogger("tifffile").disabled = True
-    with ExitStack() as stack:
-        file = stack.enter_context(path.open("rb"))
-        try:
-            tiff = TiffFile(file)
-            pages = tiff_header.pyramid_pages(tiff)
-            base = pages[0][0]
-            spacing = tiff_header.spacing(tiff, base)
-            _check_samples(base)
-            reader: Reader
-            if base.is_svs and any(0 in page.databytecounts for page, _ in pages[1:]):
-                # Some Aperio scanners leave holes in reduced levels, which OpenSlide fills from finer ones.
-                return VendorReader(path, "aperio")
-            if not base.is_tiled and base.compression in STREAMED:
-                reader = PlainReader(path, "tiff", base.index)
-            else:
-                reader = TiffReader(pages, file.fileno())
-        except (PolystainError, MemoryError):
-            raise
-        except Exception:  # tifffile meets a damaged directory with errors of any type
-            raise corrupt("the TIFF is cut off or its directories are damaged") from None
+    with tiff_header.parsed(path) as tiff:
+        pages = tiff_header.pyramid_pages(tiff)
+        base = pages[0][0]
+        limits.check_backing(tiff_header.page_size(base), tiff.filehandle.size)
+        _check_samples(base)
+        if base.is_svs and any(0 in page.databytecounts for page, _ in pages[1:]):
+            # Some Aperio scanners leave holes in reduced levels, which OpenSlide fills from finer ones.
+            return VendorReader(path, "aperio")
+        spacing = tiff_header.spacing(tiff, base)
+        streamed = not base.is_tiled and base.compression in STREAMED
+        reader = PlainReader(path, "tiff", base.index) if streamed else TiffReader(path, pages)
         reader.format = "aperio" if base.is_svs else "ome-tiff" if tiff.is_ome else "tiff"
         reader.spacing = spacing
         reader.description = base.description
@@ -68,11 +55,13 @@ def _check_samples(page: TiffPage) -> None:
 
 
 def _is_colour(page: TiffPage) -> bool:
-    return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        return page.colormap is not None and page.colormap.shape == (3, 1 << page.bitspersample)
+    return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and page.samplesperpixel >= 3
 
 
 class TiffReader(Reader):
-    def __init__(self, pages: list[tuple[TiffPage, float]], descriptor: int) -> None:
+    def __init__(self, path: Path, pages: list[tuple[TiffPage, float]]) -> None:
         self._pages = [page for page, _ in pages]
         self.levels = tuple(
             Level(tiff_header.page_size(page), _tile_size(page), scale) for page, scale in pages
@@ -83,7 +72,7 @@ class TiffReader(Reader):
             if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):
                 raise corrupt("the TIFF holds fewer tiles than its size declares")
             page.init_decode()
-        self._descriptor = os.dup(descriptor)
+        self._file = path.open("rb")
 
     def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
         page, grid = self._pages[level], self.levels[level]
@@ -104,21 +93,21 @@ class TiffReader(Reader):
         return to_rgb(samples[..., : 4 if alpha else 3], premultiplied=alpha == EXTRASAMPLE.ASSOCALPHA)
 
     def _decode(self, page: TiffPage, index: int) -> NDArray[Any]:
-        data = os.pread(self._descriptor, page.databytecounts[index], page.dataoffsets[index])
+        data = os.pread(self._file.fileno(), page.databytecounts[index], page.dataoffsets[index])
         if page.compression == COMPRESSION.JPEG and data.rfind(JPEG_END) < 0:
             raise UnreadableTileError  # libjpeg would fill the rest with grey
         try:
             samples, _, _ = page.decode(data, index, jpegtables=page.jpegtables)
         except (RuntimeError, ValueError):  # the bases of imagecodecs' and tifffile's errors
             raise UnreadableTileError from None
-        if samples is None:
+        if samples is None or samples.shape[3] != page.shaped[4]:
             raise UnreadableTileError
         if _still_ycbcr(page, data):
             return np.asarray(cv2.cvtColor(samples[0][..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB))
         return np.asarray(samples[0])
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        self._file.close()
 
 
 def _tile_size(page: TiffPage) -> Size:

@@ -1,20 +1,38 @@
 """What a TIFF's directories say: which pages are the pyramid, and how large a pixel is."""
 
+import logging
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from xml.etree import ElementTree
 
-from tifffile import RESUNIT, TiffFile, TiffPage
+from tifffile import RESUNIT, TIFF, TiffFile, TiffPage
 
 from polystain.geometry import Size
 from polystain.slides import limits
 from polystain.slides.readers.base import Spacing, corrupt, whole_scale
+from polystain_models.errors import PolystainError
 
 MAX_PAGES = 10_000
 MICRONS_IN = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1.0, "microns": 1.0, "\\u00B5m": 1.0}
 MICRONS_IN |= {"mm": 1e3, "cm": 1e4, "m": 1e6}
 RESOLUTION_MICRONS = {RESUNIT.INCH: 25_400.0, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3}
 RESOLUTION_MICRONS |= {RESUNIT.MICROMETER: 1.0}
+
+
+@contextmanager
+def parsed(path: Path) -> Iterator[TiffFile]:
+    # tifffile's complaints quote the file's name and header, and what matters in them is raised here.
+    logging.getLogger("tifffile").disabled = True
+    with path.open("rb") as file:
+        try:
+            yield TiffFile(file)
+        except (PolystainError, MemoryError):
+            raise
+        except Exception:  # tifffile meets a damaged directory with errors of any type
+            raise corrupt("the TIFF is cut off or its directories are damaged") from None
 
 
 def page_size(page: TiffPage) -> Size:
@@ -26,10 +44,6 @@ def whole_pages(tiff: TiffFile) -> list[TiffPage]:
     pages = [page.aspage() for page, _ in zip(tiff.pages, range(MAX_PAGES), strict=False)]
     if not pages:
         raise corrupt("the TIFF is cut off")
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    (following,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
-    if following >= tiff.filehandle.size:
-        raise corrupt("the TIFF is cut off")
     for page in pages:
         _check_extent(page)
     return pages
@@ -40,6 +54,8 @@ def pyramid_pages(tiff: TiffFile) -> list[tuple[TiffPage, float]]:
     pages = whole_pages(tiff)
     base = max(pages, key=lambda page: page.imagewidth * page.imagelength)
     full = page_size(base)
+    if full.region.empty:
+        raise corrupt("the TIFF declares no size")
     if base.subifds:
         reductions = [page.aspage() for page in base.pages or ()]
         if len(reductions) < len(base.subifds):
@@ -61,11 +77,19 @@ def pyramid_pages(tiff: TiffFile) -> list[tuple[TiffPage, float]]:
 
 
 def _check_extent(page: TiffPage) -> None:
+    """Everything that the page's directory points to lies in the file: tags, tiles and the next directory."""
     limits.check_pixels(page_size(page), limits.MAX_PIXELS, "the TIFF")
-    ends = (
-        start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=False) if count
-    )
-    if max(ends, default=0) > page.parent.filehandle.size:
+    file, layout = page.parent.filehandle, page.parent.tiff
+    file.seek(page.offset)
+    (tag_count,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
+    spans = list(zip(page.dataoffsets, page.databytecounts, strict=False))
+    for _, kind, count, value in struct.iter_unpack(
+        layout.tagheaderformat, file.read(tag_count * layout.tagsize)
+    ):
+        if (length := count * struct.calcsize("<" + TIFF.DATA_FORMATS.get(kind, ""))) > len(value):
+            spans.append((struct.unpack(layout.offsetformat, value)[0], length))
+    spans.append((struct.unpack(layout.offsetformat, file.read(layout.offsetsize))[0], layout.tagnosize))
+    if any(length and start + length > file.size for start, length in spans):
         raise corrupt("the TIFF is cut off")
 
 

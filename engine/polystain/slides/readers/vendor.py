@@ -8,6 +8,7 @@ import openslide
 from numpy.typing import NDArray
 
 from polystain.geometry import Region, Size
+from polystain.slides.readers import tiff_header
 from polystain.slides.readers.base import (
     Level,
     Reader,
@@ -18,15 +19,14 @@ from polystain.slides.readers.base import (
     whole_scale,
 )
 
+TIFF_BASED = ("argos", "huron", "leica", "philips", "trestle", "ventana")
+
 
 class VendorReader(Reader):
     def __init__(self, path: Path, format: str) -> None:
         self.format = format
         self._path = path
-        try:
-            self._handle = handle = openslide.OpenSlide(path)
-        except openslide.OpenSlideError:
-            raise corrupt(f"this {format} slide is damaged, lacks a file or is not brightfield") from None
+        self._handle = handle = self._open()
         facts = dict(handle.properties)
         full = Size(*handle.dimensions)
         bounds = Region(
@@ -59,6 +59,27 @@ class VendorReader(Reader):
             levels.append(Level(covered, tile, scale, x * scale - bounds.x, y * scale - bounds.y))
             self._corners.append((x, y))
         self.levels = tuple(levels)
+        self._check_whole()
+
+    def _open(self) -> openslide.OpenSlide:
+        try:
+            return openslide.OpenSlide(self._path)
+        except openslide.OpenSlideError:
+            raise corrupt(
+                f"this {self.format} slide is damaged, lacks a file or is not brightfield"
+            ) from None
+
+    def _check_whole(self) -> None:
+        """OpenSlide opens a file that is cut off, as long as its header is there."""
+        if self.format in TIFF_BASED:
+            with tiff_header.parsed(self._path) as tiff:
+                tiff_header.whole_pages(tiff)
+        elif self.format == "dicom":
+            try:
+                for index, level in enumerate(self.levels):
+                    self._read(self._handle, index, Region(level.size.width - 1, level.size.height - 1, 1, 1))
+            except openslide.OpenSlideError:
+                raise corrupt("the last frame of a DICOM file is cut off or cannot be decoded") from None
 
     def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
         try:
@@ -66,7 +87,7 @@ class VendorReader(Reader):
         except openslide.OpenSlideError:
             # One bad tile, perhaps another thread's, spoils a handle for good. Only a private one can
             # tell whether this tile is bad.
-            handle = openslide.OpenSlide(self._path)
+            handle = self._open()
             try:
                 rgb = self._read(handle, level, tile)
             except openslide.OpenSlideError:

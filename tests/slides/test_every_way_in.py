@@ -1,0 +1,264 @@
+"""Inputs that break slide tools, each through the library, the command line and HTTP.
+
+The model is untrained and refuses nothing, so these are the reader's verdicts and not those of QC.
+"""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+
+from polystain import PolystainError, Stainer
+from polystain.maps import NOT_STAINED_RGB
+from polystain_app.cli.main import main
+from tests.data import reference
+from tests.slides import samples
+from tests.slides.samples import difference, holding, picture, svs, tiff, tissue
+
+STAIN, CONFIDENCE = "stain", "confidence"
+
+
+@dataclass
+class Result:
+    folder: Path
+
+    @property
+    def report(self):
+        return json.loads((self.folder / "report.json").read_text())
+
+    def path(self, kind):
+        return next(
+            self.folder / f["name"] for f in self.report["files"] if (f["kind"], f["stain"]) == (kind, "A")
+        )
+
+    def pixels(self, kind):
+        return tifffile.imread(self.path(kind))
+
+
+@pytest.fixture
+def library(small_bundle):
+    return lambda path, out, fields: Stainer(small_bundle).stain(path, ["A"], out, **fields)
+
+
+@pytest.fixture
+def command(small_bundle, monkeypatch, capfd):
+    def run(path, out, fields):
+        options = [f"--{name}={value}" for name, value in (fields | {"model": small_bundle}).items()]
+        monkeypatch.setattr(sys, "argv", ["polystain", "run", str(path), "--stains=A", f"-o{out}", *options])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main()
+        if ended.value.code:
+            (line,) = capfd.readouterr().err.splitlines()
+            raise PolystainError(*line.removeprefix("error: ").split(": ", 1))
+
+    return run
+
+
+@pytest.fixture(params=["library", pytest.param("command", marks=pytest.mark.slow)])
+def stain(request, tmp_path_factory):
+    way = request.getfixturevalue(request.param)
+
+    def run(path, **fields):
+        out = tmp_path_factory.mktemp("results") / "out"
+        try:
+            way(path, out, fields)
+        except PolystainError as error:
+            assert not out.exists() and "Roe" not in error.detail
+            raise
+        return Result(out)
+
+    return run
+
+
+def lone_mrxs(path):
+    return picture(path.with_suffix(".mrxs"), tissue(), "JPEG")
+
+
+def lying_tiff(path):
+    return samples.retag(
+        tiff(path, tissue(64, 64), compression="jpeg"), ImageWidth=90_000, ImageLength=90_000
+    )
+
+
+def two_slides(path):
+    return samples.archive(path, dict.fromkeys(["a.tif", "b.tif"], tiff(path, tissue()).read_bytes()))
+
+
+def two_series(path):
+    samples.dicom(path, tissue(), name="a")
+    samples.dicom(path, tissue(), name="b")
+    return path
+
+
+def mirax_leading_outside(path):
+    samples.mirax(path, tissue(128, 128))
+    settings = path / "scan" / "Slidedat.ini"
+    settings.write_text(settings.read_text().replace("=Data0000", "=../scan/Data0000"))
+    return path
+
+
+def mirax_without_data(path):
+    samples.mirax(path, tissue(128, 128))
+    (path / "scan" / "Index.dat").unlink()
+    return path
+
+
+REFUSED = {
+    "no mpp": (lambda path: picture(path, tissue(), "JPEG"), "mpp_missing.*--mpp"),
+    "72 dpi": (lambda path: tiff(path, tissue(), 352.78), "mpp_missing"),
+    "libvips' default": (lambda path: tiff(path, tissue(), 1000), "mpp_missing"),
+    "an overview": (lambda path: samples.dicom(path, tissue(), 29)[0], "mpp_out_of_range"),
+    "no tile whole": (lambda path: samples.damage_tiles(svs(path, tissue())), "slide_corrupt"),
+    "many tiles damaged": (lambda path: samples.damage_tiles(svs(path, tissue()), range(8)), "slide_corrupt"),
+    "cut off": (lambda path: samples.cut_off(svs(path, tissue())), "slide_corrupt"),
+    "empty": (lambda path: holding(path, b""), "slide_corrupt"),
+    "a pdf": (lambda path: picture(path, tissue(), "PDF"), "unsupported_format"),
+    "unknown codec": (
+        lambda path: samples.retag(tiff(path, tissue()), Compression=52479),
+        "unsupported_format",
+    ),
+    "fluorescence": (lambda path: tiff(path, (255 - tissue()) * np.uint8([1, 0, 0])), "not_brightfield"),
+    "fluorescence by its word": (
+        lambda path: samples.mirax(path, tissue(), kind="FLUORESCENCE").parent,
+        "not_brightfield",
+    ),
+    "16-bit grey": (
+        lambda path: tiff(path, tissue()[..., 0] * np.uint16(257), photometric="minisblack", tile=None),
+        "not_brightfield",
+    ),
+    "glass": (lambda path: tiff(path, samples.glass()), "no_tissue"),
+    "a lone .mrxs": (lone_mrxs, "unsupported_format.*folder of the same name"),
+    "mirax without its index": (mirax_without_data, "slide_corrupt|unsupported_format"),
+    "mirax leading outside": (mirax_leading_outside, "unsupported_format.*outside"),
+    "two slides": (two_slides, "unsupported_format.*more than one"),
+    "two series": (two_series, "unsupported_format.*more than one"),
+    "a huge png in a tiny file": (samples.huge_png, "slide_too_large"),
+    "a huge tiff in a tiny file": (lying_tiff, "slide_too_large"),
+    "a zip that inflates": (samples.zip_bomb, "slide_too_large"),
+    "a zip that names ../": (
+        lambda path: samples.archive(path, {"../a.tif": "x"}),
+        "unsupported_format.*outside",
+    ),
+    "a zip cut off": (lambda path: samples.cut_off(two_slides(path)), "slide_corrupt"),
+}
+
+
+@pytest.mark.parametrize("kind", REFUSED)
+def test_a_bad_input_is_refused_with_its_cause(stain, tmp_path, kind):
+    build, refusal = REFUSED[kind]
+    with pytest.raises(PolystainError, match=f"^({refusal})"):
+        stain(build(tmp_path / "Jane Roe"))
+
+
+def test_every_container_gives_the_same_stain(stain, tmp_path):
+    rgb = tissue(256, 256)
+    expected = stain(picture(tmp_path / "a.png", rgb), mpp=1.0).pixels(STAIN)
+    doubled = rgb.repeat(2, axis=0)
+    for path in (
+        tiff(tmp_path / "b.TIF", np.moveaxis(rgb, 2, 0) * np.uint16(257), tile=None, planarconfig="separate"),
+        tiff(tmp_path / "no extension", rgb, iccprofile=imagecodecs.cms_profile("adobergb")),
+        svs(tmp_path / "40x.svs", np.pad(rgb.repeat(4, 0).repeat(4, 1), ((0, 1), (0, 0), (0, 0))), 0.25, [4]),
+        tiff(tmp_path / "unequal.tif", doubled, 1.0, 0.5),
+        samples.qupath_ome_tiff(tmp_path / "c.ome.tif", rgb),
+        samples.dicom(tmp_path / "dicom", rgb)[0].parent,
+        samples.mirax(tmp_path / "mirax", rgb).parent,
+    ):
+        result = stain(path)
+        assert difference(result.pixels(STAIN), expected).mean() < 2, path.name
+        assert result.report["slide"]["colour"] == "as-scanned"
+        assert tifffile.TiffFile(result.path(STAIN)).pages.first.iccprofile is None
+    assert (result.report["slide"]["offset_x"], result.report["slide"]["offset_y"]) == (640, 1152)
+
+
+def test_names_reach_no_result(stain, tmp_path):
+    result = stain(svs(tmp_path / "Jane Roe (Ωμέγα) [病理].svs", tissue()))
+    assert not [
+        path for path in result.folder.iterdir() if b"Jane Roe" in path.name.encode() + path.read_bytes()
+    ]
+
+
+def test_an_unscanned_tile_is_glass(stain, tmp_path):
+    result = stain(samples.drop_tiles(svs(tmp_path / "a", tissue(384, 384), tile=(128, 128)), [4]))
+    assert (result.pixels(CONFIDENCE)[10:14, 10:14] == 0).all() and result.pixels(STAIN)[
+        170:210, 170:210
+    ].min() > 200
+    assert result.report["qc"]["unreadable_fraction"] == 0
+
+
+def test_a_damaged_tile_is_marked_and_counted(stain, tmp_path):
+    result = stain(samples.damage_tiles(svs(tmp_path / "a", tissue(512, 512), tile=(128, 128)), [5]))
+    confidence = result.pixels(CONFIDENCE)
+    assert (confidence[8:16, 8:16] == 1).all() and (confidence == 1).sum() == 64
+    assert np.abs(result.pixels(STAIN)[140:240, 140:240] - np.array(NOT_STAINED_RGB)).max() <= 2
+    assert result.report["qc"]["unreadable_fraction"] == pytest.approx(1 / 16, rel=0.1)
+
+
+@pytest.mark.parametrize(("width", "height"), [(2, 2), (16, 16), (333, 47)])
+def test_small_and_odd_sizes_keep_their_size_and_get_no_rim(stain, tmp_path, width, height):
+    flat = np.full((height, width, 3), (200, 120, 180), np.uint8)
+    pixels = stain(tiff(tmp_path / "a", flat, 0.5)).pixels(STAIN).astype(float)
+    assert pixels.shape == (round(height / 2), round(width / 2), 3)
+    # Four pixels, because an untrained decoder draws a pattern with that period.
+    for rim in pixels[:4], pixels[-4:], pixels[:, :4], pixels[:, -4:]:
+        assert np.abs(rim.mean((0, 1)) - pixels.mean((0, 1))).max() < 2
+
+
+def test_very_pale_tissue_is_stained(stain, tmp_path):
+    rgb = samples.glass(384, 384)
+    rgb[64:320, 64:320] = samples.GLASS * (tissue(256, 256) / samples.GLASS) ** 0.12
+    confidence = stain(tiff(tmp_path / "a", rgb)).pixels(CONFIDENCE)
+    assert (confidence[4:20, 4:20] >= 2).mean() > 0.99 and not confidence[:2].any()
+
+
+REAL = {
+    "CMU-1-Small-Region.svs": (1108, 1481),
+    "OS-2-ndpi.ome.tif": (500, 500),
+    "boxes.tiff": "mpp_missing",
+    "dicom-boxes": (8, 8),
+    "dicom-camelyon-jpeg": "mpp_out_of_range",
+    "histolab-almost-white-2.png": (256, 256),
+    "histolab-high-nuclei-score-red-pen-level1.png": (256, 256),
+    "histolab-medium-nuclei-score-green-pen-level1.png": (256, 256),
+    "histolab-no-tissue-green-pen.png": (256, 256),
+    "histolab-no-tissue-line.png": "no_tissue",
+    "histolab-no-tissue.png": "no_tissue",
+    "histolab-very-low-nuclei-score-level0.png": (480, 414),
+    "histolytics-hgsc_nest.jpg": (750, 750),
+    "histoprep-slide.jpeg": "mpp_missing",
+    "luna-1065626.svs": (6007, 5151),
+    "mirax": "not_brightfield",
+    "mirax/Mirax2-Fluorescence-2/Slidedat.ini": "unsupported_format",
+    "pathml-smalltif.tif": "not_brightfield",
+    "small.svs": (8, 8),
+    "test3-TRITC 2 (560).ndpi": "not_brightfield",
+    "unopenable.tiff": "unsupported_format",
+    "unreadable.svs": "slide_corrupt",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REAL)
+def test_a_real_file_gives_a_result_or_its_refusal(stain, name):
+    path, expected = reference(f"formats/{name}"), REAL[name]
+    fields = {"mpp": 0.5} if name.startswith("histol") else {}
+    if isinstance(expected, str):
+        with pytest.raises(PolystainError, match=f"^{expected}"):
+            stain(path, **fields)
+    else:
+        assert tifffile.TiffFile(stain(path, **fields).path(STAIN)).pages.first.shape[1::-1] == expected
+
+
+def test_qupaths_real_export_is_brown_and_blue():
+    hue, saturation, value = cv2.split(
+        cv2.cvtColor(samples.read_all(reference("formats/OS-2-ndpi.ome.tif")).rgb, cv2.COLOR_RGB2HSV)
+    )
+    stained = hue[(saturation > 50) & (value > 40)].astype(int) * 2
+    assert ((stained < 45) | ((stained > 190) & (stained < 250))).mean() > 0.9
