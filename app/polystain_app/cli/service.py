@@ -1,3 +1,70 @@
+"""`polystain serve` and `polystain worker`, and the commands that go with them."""
+
+import signal
+import threading
+import time
+from typing import Annotated
+
 import typer
 
+from polystain_app.cli import keys, remote
+from polystain_app.cli.keys import DataOption
+from polystain_models.errors import PolystainError
+
 commands = typer.Typer()
+
+ALIVE_SECONDS = 60
+
+
+@commands.command()
+def serve(
+    data: DataOption = None,
+    host: Annotated[str, typer.Option(help="Put a TLS proxy in front before you widen this.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+) -> None:
+    """Run the HTTP service. With POLYSTAIN_BROKER_URL set it is the gateway alone."""
+    from polystain_app.gateway import server
+    from polystain_worker.settings import Settings
+
+    server.serve(Settings.load(data), host, port)
+
+
+@commands.command()
+def worker(
+    data: DataOption = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only say whether this host's worker is alive.")
+    ] = False,
+) -> None:
+    """Run a Celery worker. Start one for each GPU."""
+    from polystain_worker.settings import Settings
+
+    settings = Settings.load(data)
+    if check:
+        alive = settings.alive_file
+        if not alive.exists() or time.time() - alive.stat().st_mtime > ALIVE_SECONDS:
+            raise PolystainError("not_ready", f"no worker here has reached the database in {ALIVE_SECONDS} s")
+        return
+    if not settings.broker_url:
+        raise PolystainError(
+            "invalid_setting",
+            "set POLYSTAIN_BROKER_URL; without a broker, `polystain serve` runs its own worker",
+        )
+
+    from polystain_worker import logs
+    from polystain_worker.backends import Backends
+    from polystain_worker.supervisor import Supervisor
+
+    logs.start()
+    backends = Backends.open(settings)
+    backends.prepare()
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    with Supervisor(backends).running():
+        stop.wait()
+
+
+commands.command()(remote.submit)
+commands.add_typer(remote.jobs, name="jobs")
+commands.add_typer(keys.commands, name="keys")

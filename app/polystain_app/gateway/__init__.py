@@ -1,0 +1,1 @@
+"""The HTTP gateway. It checks and stores slides and keeps the jobs' records; it never loads torch."""

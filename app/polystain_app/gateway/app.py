@@ -1,0 +1,72 @@
+"""The application: its routes, and what runs beside them for as long as it is up."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from fastapi import FastAPI
+
+from polystain.slides import probe
+from polystain_app.browser.links import Links
+from polystain_app.gateway import file_routes, job_routes, openapi, problems, service_routes, slide_routes
+from polystain_app.gateway.deps import Gateway
+from polystain_app.gateway.metrics import Metrics
+from polystain_app.gateway.middleware import Envelope
+from polystain_app.gateway.spool import Spool
+from polystain_worker import delivery, projects
+from polystain_worker.backends import Backends
+from polystain_worker.housekeeping import Housekeeper
+
+SLIDES_STORED_AT_ONCE = 8
+
+
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        openapi.add_problems(document)
+        return document
+
+
+def create_app(
+    backends: Backends, wake_workers: Callable[[int], None], checks: dict[str, Callable[[], None]]
+) -> FastAPI:
+    """`checks` are for readiness, besides the database and the storage."""
+    housekeeper = Housekeeper(backends, wake_workers)
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        probe.warm_up()
+        webhooks = asyncio.create_task(delivery.deliver_forever(backends))
+        with housekeeper.running():
+            yield
+        webhooks.cancel()
+
+    app = _Application(
+        title="Polystain",
+        version=version("polystain"),
+        summary="Virtual stains of H&E slides. Every result is synthetic and is not for diagnosis.",
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    with backends.database.write() as tx:
+        secret = projects.service_secret(tx, "links")
+    app.state.metrics = Metrics(backends.database)
+    app.state.gateway = Gateway(
+        backends,
+        Links(secret, backends.settings.viewer_link_days * 86400),
+        Spool(backends.settings),
+        housekeeper.announce_work,
+        {"database": backends.database.check, "storage": backends.storage.check, **checks},
+        anyio.CapacityLimiter(SLIDES_STORED_AT_ONCE),
+    )
+    problems.install(app)
+    app.add_middleware(Envelope, metrics=app.state.metrics)
+    for module in (job_routes, file_routes, slide_routes, service_routes):
+        app.include_router(module.router)
+    return app

@@ -1,0 +1,88 @@
+"""What routes depend on: the gateway's parts, and who is calling.
+
+Routes with a body read it themselves, because FastAPI would read a declared body before authenticating.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import anyio
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic_core import from_json
+
+from polystain_app.browser import links
+from polystain_app.gateway.spool import Spool
+from polystain_models.errors import PolystainError
+from polystain_worker import logs, projects
+from polystain_worker.backends import Backends
+from polystain_worker.projects import Caller
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Gateway:
+    backends: Backends
+    links: links.Links
+    spool: Spool
+    announce_work: Callable[[], None]
+    checks: dict[str, Callable[[], None]]
+    """What must answer for the gateway to be ready."""
+    storing: anyio.CapacityLimiter
+
+    async def store(self, work: Callable[[], T]) -> T:
+        """Run slow work on a slide in threads of its own, so that polls never queue behind it."""
+        return await anyio.to_thread.run_sync(work, limiter=self.storing)
+
+
+async def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+GatewayDep = Annotated[Gateway, Depends(_gateway)]
+Bearer = Annotated[
+    HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False, scheme_name="ApiKey"))
+]
+
+
+def key_holder(gateway: GatewayDep, bearer: Bearer) -> Caller:
+    if bearer is None:
+        raise PolystainError("unauthenticated", "send the API key as `Authorization: Bearer KEY`")
+    with gateway.backends.database.read() as tx:
+        caller = projects.authenticate(tx, bearer.credentials, gateway.backends.settings)
+    logs.note(project=caller.project, actor=caller.actor)
+    return caller
+
+
+def key_or_link_holder(gateway: Gateway, bearer: Bearer, token: str | None, subject: str) -> Caller:
+    """An API key, or a signed link to `subject`. A key is never taken from the query, which proxies log."""
+    link = bearer.credentials if bearer else token
+    if not (link and link.startswith(links.PREFIX)):
+        return key_holder(gateway, bearer)
+    with gateway.backends.database.read() as tx:
+        caller = gateway.links.caller(link, subject, tx.now)
+    logs.note(project=caller.project, actor=caller.actor)
+    return caller
+
+
+def _job_reader(
+    gateway: GatewayDep,
+    bearer: Bearer,
+    job_id: str,
+    token: Annotated[str | None, Query(description="The token of the job's `viewer_url`.")] = None,
+) -> Caller:
+    return key_or_link_holder(gateway, bearer, token, job_id)
+
+
+KeyHolder = Annotated[Caller, Depends(key_holder)]
+JobReader = Annotated[Caller, Depends(_job_reader)]
+
+
+async def json_body(request: Request) -> Any:
+    try:
+        return from_json(await request.body(), allow_inf_nan=False)
+    except ValueError as error:
+        raise PolystainError("malformed_request", f"the body is not JSON: {error}") from None

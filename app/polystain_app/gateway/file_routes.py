@@ -1,0 +1,101 @@
+"""Downloading a job's files, whole or by range (RFC 9110)."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+
+from polystain.report import REPORT_FILE
+from polystain_app.gateway import openapi, problems
+from polystain_app.gateway.deps import GatewayDep, JobReader
+from polystain_models.errors import PolystainError
+from polystain_worker import audit, jobs
+from polystain_worker.database import Row
+from polystain_worker.storage import unavailable
+from polystain_worker.tables import UNFINISHED
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+MEDIA_TYPES = {
+    ".tif": "image/tiff",
+    ".png": "image/png",
+    ".dcm": "application/dicom",
+    ".json": "application/json",
+    ".geojson": "application/geo+json",
+}
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    key: str
+    size_bytes: int
+    sha256: str
+
+
+def result_file(job: Row, name: str) -> ResultFile:
+    if job.status in UNFINISHED:
+        raise PolystainError("job_not_finished", f"the job is {job.status}; poll it with ?wait=50")
+    if job.report:
+        if name == REPORT_FILE:
+            return ResultFile(job.results + name, job.report_bytes, job.report_sha256)
+        for file in job.report["files"]:
+            if file["name"] == name:
+                return ResultFile(job.results + name, file["bytes"], file["sha256"])
+    raise PolystainError(
+        "not_found", "the job has no such file; its `files` lists them, and its report says why"
+    )
+
+
+def byte_range(header: str, size_bytes: int) -> range | None:
+    """None means the whole file: a server may ignore a Range that is malformed or has several parts."""
+    found = re.fullmatch(r"bytes=([0-9]{0,19})-([0-9]{0,19})", header.strip(), re.IGNORECASE)
+    if not found or not any(found.groups()):
+        return None
+    first, last = found.groups()
+    if not first:
+        return range(max(0, size_bytes - int(last)), size_bytes)
+    if last and int(last) < int(first):
+        return None
+    return range(int(first), min(size_bytes, int(last) + 1) if last else size_bytes)
+
+
+@router.head("/{job_id}/files/{name}", response_class=Response, operation_id="describe_file")
+@router.get("/{job_id}/files/{name}", response_class=Response, responses=openapi.FILE_REPLIES)
+def download_file(
+    request: Request, gateway: GatewayDep, caller: JobReader, job_id: str, name: str
+) -> Response:
+    """One of the job's `files`, or `report.json`. The ETag is the file's SHA-256."""
+    backends = gateway.backends
+    with backends.database.read() as tx:
+        file = result_file(jobs.get(tx, caller.project, job_id), name)
+    etag = f'"{file.sha256}"'
+    headers = {"ETag": etag, "Accept-Ranges": "bytes", "Cache-Control": "private, no-cache"}
+    known = request.headers.get("if-none-match", "")
+    if etag in known or known == "*":
+        return Response(status_code=304, headers=headers)
+
+    asked = request.headers.get("range", "") if request.headers.get("if-range", etag) == etag else ""
+    span, status = byte_range(asked, file.size_bytes), 206
+    if span is None:
+        span, status = range(file.size_bytes), 200
+    elif not span:
+        refusal = PolystainError("range_not_satisfiable", f"the file has {file.size_bytes} bytes")
+        return problems.respond(refusal, {"Content-Range": f"bytes */{file.size_bytes}"})
+    else:
+        headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{file.size_bytes}"
+    headers["Content-Length"] = str(len(span))
+    headers["Content-Type"] = MEDIA_TYPES.get(PurePath(name).suffix, "application/octet-stream")
+    headers["Content-Disposition"] = f'attachment; filename="{name}"'  # a result's name is plain ASCII
+    if request.method == "HEAD":
+        return Response(status_code=status, headers=headers)
+
+    with backends.database.write() as tx:
+        jobs.get(tx, caller.project, job_id)
+        audit.record(tx, caller, "download", job_id, name)
+    try:
+        chunks = backends.storage.read(file.key, span.start, span.stop)
+    except FileNotFoundError:
+        raise unavailable("the file is not in it") from None
+    return StreamingResponse(chunks, status, headers)
