@@ -1,0 +1,81 @@
+"""A pathologist's notes on a job. A viewer link reads them; writing takes a key."""
+
+from dataclasses import astuple
+
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+
+from polystain_app.browser.replies import nested_body, report_of
+from polystain_app.browser.spreadsheet import Cell, CsvResponse, csv_response
+from polystain_app.gateway.deps import GatewayDep, JobReader, KeyHolder, json_body
+from polystain_app.gateway.views import Page, Time
+from polystain_worker import audit, jobs, reviews_notes
+from polystain_worker.database import Row
+from polystain_worker.reviews_notes import Note
+
+router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["feedback"])
+
+HEADINGS = "job_id,accession,model,note_id,created_at,author,stain,x,y,width,height,rating,tags,comment"
+
+
+class Feedback(Note):
+    id: str
+    created_at: Time
+
+
+@router.post("/feedback", status_code=201, openapi_extra=nested_body(Note))
+async def add_feedback(request: Request, gateway: GatewayDep, caller: KeyHolder, job_id: str) -> Feedback:
+    """A note has at least a rating, a tag or a comment."""
+    fields = await json_body(request)
+
+    def add() -> Feedback:
+        with gateway.backends.database.write() as tx:
+            report = report_of(jobs.get(tx, caller.project, job_id))
+            return _view(reviews_notes.add(tx, caller, job_id, report, Note.parse(fields)))
+
+    return await run_in_threadpool(add)
+
+
+@router.get("/feedback")
+def list_feedback(gateway: GatewayDep, caller: JobReader, job_id: str) -> Page[Feedback]:
+    """All of the job's notes, oldest first."""
+    with gateway.backends.database.read() as tx:
+        jobs.get(tx, caller.project, job_id)
+        return Page(data=[_view(row) for row in reviews_notes.of_job(tx, job_id)])
+
+
+@router.get("/feedback.csv", response_class=CsvResponse)
+def export_feedback(gateway: GatewayDep, caller: JobReader, job_id: str) -> CsvResponse:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    with gateway.backends.database.write() as tx:
+        job = jobs.get(tx, caller.project, job_id)
+        notes = [_view(row) for row in reviews_notes.of_job(tx, job_id)]
+        audit.record(tx, caller, "download", job_id, "feedback.csv")
+    return csv_response(f"feedback-{job.id}.csv", HEADINGS.split(","), (_cells(job, note) for note in notes))
+
+
+@router.delete("/feedback/{note_id}", status_code=204)
+def delete_feedback(gateway: GatewayDep, caller: KeyHolder, job_id: str, note_id: str) -> None:
+    with gateway.backends.database.write() as tx:
+        jobs.get(tx, caller.project, job_id)
+        reviews_notes.remove(tx, caller, job_id, note_id)
+
+
+def _view(row: Row) -> Feedback:
+    return Feedback(id=row.id, created_at=row.created_at, **row.note)
+
+
+def _cells(job: Row, note: Feedback) -> list[Cell]:
+    return [
+        job.id,
+        job.metadata.get("accession"),
+        job.model,
+        note.id,
+        note.created_at.isoformat(timespec="seconds"),
+        note.author,
+        note.stain or "H&E",
+        *(astuple(note.region) if note.region else [None] * 4),
+        note.rating,
+        " ".join(note.tags),
+        note.comment,
+    ]

@@ -1,0 +1,11 @@
+"""Adds the browser's pages and API to the gateway."""
+
+from fastapi import FastAPI
+
+from polystain_app.browser import feedback_routes, layer_routes, page_routes, study_routes
+
+
+def include_browser(app: FastAPI) -> None:
+    for module in (layer_routes, feedback_routes, study_routes, page_routes):
+        app.include_router(module.router)
+    app.mount("/static", page_routes.Assets(directory=page_routes.FOLDER / "static"))

@@ -1,0 +1,40 @@
+// Stepping through the doubtful regions of the open stains, from the lowest confidence up.
+
+import { json } from "../api.js";
+import { byId } from "../dom.js";
+
+async function fetchDoubts(result) {
+  const { features } = await json(result.filePath(result.file("regions")));
+  return features.map(({ geometry, properties }) => {
+    const [[x, y], , [right, bottom]] = geometry.coordinates[0];
+    const box = result.fromSlide({ x, y, width: right - x, height: bottom - y });
+    return { box, stain: properties.stain, confidence: properties.measurements.confidence };
+  }).sort((one, other) => one.confidence - other.confidence);
+}
+
+// Returns a function that takes 1 for the next region and -1 for the one before.
+export function setUpDoubts(stage) {
+  const { result, camera } = stage;
+  const status = byId("doubt-status");
+  let all, current;
+  return async (step) => {
+    if (!result.file("regions")) {
+      status.value = "This job has no confidence maps.";
+      return;
+    }
+    const fetched = all ?? await fetchDoubts(result);
+    all ??= fetched;
+    const open = stage.open.filter((pane) => pane.stain).map((pane) => pane.name);
+    const doubts = all.filter(({ stain }) => open.length === 0 || open.includes(stain));
+    const last = doubts.indexOf(current);
+    current = doubts.at(last < 0 ? 0 : (last + step) % doubts.length);
+    if (!current) {
+      status.value = "No region of these stains has low confidence.";
+      return;
+    }
+    const label = `${current.stain}, confidence ${current.confidence.toFixed(2)}`;
+    status.value = `${doubts.indexOf(current) + 1} of ${doubts.length}: ${label}`;
+    camera.show(current.box, 0.6);
+    stage.mark("doubt", [{ box: current.box, kind: "doubt", label }]);
+  };
+}
