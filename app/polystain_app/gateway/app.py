@@ -11,6 +11,7 @@ from fastapi import FastAPI
 
 from polystain.slides import probe
 from polystain_app.browser.links import Links
+from polystain_app.browser.routes import include_browser
 from polystain_app.gateway import file_routes, job_routes, openapi, problems, service_routes, slide_routes
 from polystain_app.gateway.deps import Gateway
 from polystain_app.gateway.metrics import Metrics
@@ -69,4 +70,5 @@ def create_app(
     app.add_middleware(Envelope, metrics=app.state.metrics)
     for module in (job_routes, file_routes, slide_routes, service_routes):
         app.include_router(module.router)
+    include_browser(app)
     return app

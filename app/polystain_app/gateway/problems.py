@@ -28,6 +28,7 @@ STATUS = {
     "request_timeout": 408,
     "job_not_finished": 409,
     "upload_incomplete": 409,
+    "sitting_finished": 409,
     "expired": 410,
     "slide_too_large": 413,
     "request_too_large": 413,
