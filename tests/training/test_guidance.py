@@ -4,10 +4,10 @@ import torch
 from skimage.color import deltaE_cie76, rgb2hed, rgb2lab
 
 from polystain.device import to_images
+from polystain.evaluation.errors import WRONG_COLOUR, colour_error
 from polystain.training import guidance
 from polystain.training.colour import dab, recolour
 from polystain.training.fitting import fit_logistic
-from polystain.training.stain_trust import WRONG_COLOUR, colour_error
 
 BROWN, BLUE, GLASS = (110, 70, 40), (150, 160, 210), (245, 245, 245)
 
@@ -42,13 +42,21 @@ def test_structure_distance_is_one_minus_the_correlation():
     assert distances == pytest.approx([0, 1, 2], abs=0.03)
 
 
-def test_brown_counts_only_on_nuclei():
+def test_brown_belongs_around_a_nucleus_and_not_on_it():
     he, on_nucleus, around = flat((230, 170, 200)), flat(GLASS), flat(BROWN)
     nucleus = np.s_[..., 28:36, 28:36]
     he[nucleus], on_nucleus[nucleus] = flat((80, 50, 130))[nucleus], flat(BROWN)[nucleus]
-    around[..., 26:38, 26:38] = flat(BLUE)[..., 26:38, 26:38]
-    assert guidance.brown_in_nuclei(on_nucleus, he) > 1
-    assert guidance.brown_in_nuclei(around, he) == 0
+    around[nucleus] = flat(BLUE)[nucleus]
+    assert guidance.cytoplasm_distance(on_nucleus, he) > 1
+    assert guidance.cytoplasm_distance(around, he) < 0.2
+
+
+def test_grid_pattern_sees_a_checkerboard_and_not_texture():
+    torch.manual_seed(0)
+    texture, stripes = 0.1 * torch.randn(1, 3, 256, 256), torch.zeros(1, 3, 256, 256)
+    stripes[..., ::2] = 0.2
+    assert guidance.grid_pattern(stripes) == pytest.approx(0.1)
+    assert guidance.grid_pattern(texture) < 0.002
 
 
 def test_glass_distance_counts_only_on_glass():

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from polystain_app.cli import datasets, models, service, staining, training
+from polystain_app.cli import datasets, inspection, models, rating, service, staining, training
 from polystain_app.cli.console import print_error
 from polystain_models.errors import PolystainError
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (staining, service, models, datasets, training):
+for module in (staining, inspection, service, models, datasets, training, rating):
     app.add_typer(module.commands)
 
 

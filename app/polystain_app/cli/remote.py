@@ -66,7 +66,7 @@ def submit(
     )
     fields = request.model_dump(mode="json", exclude_defaults=True)
     several = len(slides) > 1
-    folders = staining._folders(slides, out) if out and several else [out] * len(slides)
+    folders = staining.folders(slides, out) if out and several else [out] * len(slides)
     sent: dict[int, Json] = {}
     faults: dict[int, PolystainError] = {}
 

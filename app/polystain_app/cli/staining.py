@@ -57,7 +57,7 @@ def run(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # a scheduler's kill must leave no draft behind
     several = len(slides) > 1
     results: list[dict[str, Any]] = []
-    for slide, folder in zip(slides, _folders(slides, out) if several else [out], strict=True):
+    for slide, folder in zip(slides, folders(slides, out) if several else [out], strict=True):
         try:
             with progress_bar() as progress:
                 report = stainer.stain(slide, names, folder, progress=progress, **fields)
@@ -88,7 +88,7 @@ def summary(report: "Report") -> str:
     return "\n".join(lines)
 
 
-def _folders(slides: list[Path], out: Path) -> list[Path]:
+def folders(slides: list[Path], out: Path) -> list[Path]:
     """Named after the slides. Two slides with one name, such as a/HE.tif and b/HE.tif, never share a folder."""
     names: dict[str, str] = {}
     for slide in slides:

@@ -22,7 +22,7 @@ _INKS = (
     (0.1, 0.55, 0.3),
     (0.1, 0.25, 0.7),
     (0.1, 0.1, 0.12),
-    (0.9, 0.15, 0.15),
+    (0.95, 0.2, 0.1),
     (0.1, 0.55, 0.6),
     (0.9, 0.6, 0.1),
 )
@@ -33,7 +33,7 @@ def soften(image: Tensor, sigma_px: float) -> Tensor:
     return torch.from_numpy(cv2.GaussianBlur(pixels, (0, 0), sigma_px)).movedim(-1, 0)
 
 
-def _noise(image: Tensor, grain_px: int) -> Tensor:
+def noise(image: Tensor, grain_px: int) -> Tensor:
     """Smooth, with a deviation near 1."""
     height, width = image.shape[1:]
     coarse = torch.randn(height // grain_px + 2, width // grain_px + 2).numpy()
@@ -52,7 +52,7 @@ def _stripe(image: Tensor, width_px: float, rng: Rng) -> Tensor:
     angle = rng.uniform(0, math.tau)
     offset = rng.uniform(-1, 1) * (0.25 * len(rows) + 0.3 * width_px)
     across = (
-        rows * math.sin(angle) + columns * math.cos(angle) - offset + rng.uniform(0, 8) * _noise(image, 64)
+        rows * math.sin(angle) + columns * math.cos(angle) - offset + rng.uniform(0, 8) * noise(image, 64)
     )
     return width_px / 2 - across.abs()
 
@@ -73,9 +73,9 @@ def stain_strength(image: Tensor, strength: float, rng: Rng) -> Spoilt:
 
 def ink(image: Tensor, strength: float, rng: Rng) -> Spoilt:
     """A marker's stroke on the coverslip, from 35% opaque."""
-    where = torch.sigmoid(_stripe(image, rng.uniform(50, 400), rng) / rng.uniform(1, 10))
+    where = torch.sigmoid(_stripe(image, 40 * 10 ** rng.random(), rng) / rng.uniform(1, 10))
     colour = torch.tensor(_INKS[rng.integers(len(_INKS))] + rng.uniform(-0.1, 0.1, 3)).float().clamp(0.03, 1)
-    mottle = 1 + rng.uniform(0, 0.2) * _noise(image, int(rng.integers(4, 48)))
+    mottle = 1 + rng.uniform(0, 0.2) * noise(image, int(rng.integers(4, 48)))
     opacity = (where * (0.35 + 0.65 * strength) * mottle).clamp(0, 1)
     if rng.random() < 0.7:  # dye absorbs light; pigment covers
         return from_density(density(image) - 1.3 * opacity * colour.log()[:, None, None]), where
@@ -84,10 +84,10 @@ def ink(image: Tensor, strength: float, rng: Rng) -> Spoilt:
 
 def fold(image: Tensor, strength: float, rng: Rng) -> Spoilt:
     """A band where one or two more layers of the section lie on it, out of the plane of focus."""
-    where = torch.sigmoid(_stripe(image, rng.uniform(30, 170), rng) / rng.uniform(0.7, 3))
+    where = torch.sigmoid(_stripe(image, 20 * 8 ** rng.random(), rng) / rng.uniform(0.7, 3))
     shifts = rng.integers(20, 90, (2, 2)).tolist()
     first, second = (density(image.flip(i + 1).roll(shift, (1, 2))) for i, shift in enumerate(shifts))
-    layers = soften(0.8 * first + (0.2 + strength) * strength**0.5 * second, rng.uniform(0.3, 2))
+    layers = soften(0.8 * first + 2 * strength**0.7 * second, rng.uniform(0.3, 2))
     return from_density(density(image) + where * layers), where
 
 

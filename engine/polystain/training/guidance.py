@@ -26,31 +26,55 @@ def positivity_distance(fake: Tensor, real: Tensor) -> Tensor:
     )
 
 
-def structure_distance(fake: Tensor, source: Tensor) -> Tensor:
+def structure_distance(fake: Tensor, source: Tensor, where: Tensor | None = None) -> Tensor:
     """1 - the correlation of two single-channel images in 16 px squares: whatever the H&E shows must stay in
     its place. The squares lie at a random offset, or the network would learn their grid."""
     top, left = torch.randint(16, (2,)).tolist()
-    a, b = (each[..., top : top - 16, left : left - 16] for each in (fake, source))
 
-    def centred(image: Tensor) -> Tensor:
-        squares = F.pixel_unshuffle(image.contiguous(), 16)
-        return squares - squares.mean(1, keepdim=True)
+    def squares(image: Tensor) -> Tensor:
+        return F.pixel_unshuffle(image[..., top : top - 16, left : left - 16].contiguous(), 16)
 
-    a, b = centred(a), centred(b)
+    a, b = (each - each.mean(1, keepdim=True) for each in (squares(fake), squares(source)))
     floor = 1e-4  # two flat squares agree
-    covariance = (a * b).mean(1) + floor
-    return 1 - (covariance * torch.rsqrt(((a * a).mean(1) + floor) * ((b * b).mean(1) + floor))).mean()
-
-
-def brown_in_nuclei(fake: Tensor, he: Tensor) -> Tensor:
-    """For antibodies to cytoplasm or membranes. A nucleus is a spot that absorbs more red than its surroundings;
-    DAB, unlike haematoxylin, absorbs much blue."""
-    red = F.avg_pool2d(density(he[:, :1]), 2)
-    spots = F.interpolate(
-        red - F.avg_pool2d(red, 9, 1, 4, count_include_pad=False), scale_factor=2, mode="bilinear"
+    correlation = ((a * b).mean(1) + floor) * torch.rsqrt(
+        ((a * a).mean(1) + floor) * ((b * b).mean(1) + floor)
     )
-    nuclei = ((spots - 0.15) / 0.15).clamp(0, 1)
-    return (nuclei * (density(fake[:, 2:]) - 0.45).relu()).sum() / (nuclei.sum() + 1)
+    return ((1 - correlation) * (1 if where is None else squares(where).mean(1))).mean()
+
+
+def brown_area(fake: Tensor) -> Tensor:
+    """From 0 to 1: where there is DAB around. DAB, unlike haematoxylin, absorbs much blue."""
+    return ((_surroundings(density(fake[:, 2:].detach())) - 0.25) / 0.25).clamp(0, 1)
+
+
+def cytoplasm_distance(fake: Tensor, he: Tensor) -> Tensor:
+    """For antibodies to cytoplasm. Pairs say which areas are positive, but not what a cell looks like there:
+    the brown must follow the H&E's cytoplasm, and spare its nuclei and the gaps between its cells."""
+    red, green, _ = density(he).split(1, dim=1)
+    nuclei = ((_smoothed(_smoothed(red)) - _surroundings(red) - 0.09) / 0.1).clamp(0, 1)
+    cytoplasm = (_smoothed(green) - 0.45).relu() * (1 - nuclei)
+    dark, _, brown = density(fake).split(1, dim=1)
+    not_blue = (brown - 0.4).relu() + 2 * (brown - dark + 0.08).relu()
+    in_nuclei = (nuclei * not_blue).sum() / (nuclei.sum() + 1)
+    return structure_distance(brown, cytoplasm, brown_area(fake)) + in_nuclei
+
+
+def _smoothed(image: Tensor) -> Tensor:
+    return F.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
+
+
+def _surroundings(image: Tensor) -> Tensor:
+    """The mean over about 20 px."""
+    coarse = F.avg_pool2d(F.avg_pool2d(image, 4), 5, 1, 2, count_include_pad=False)
+    return F.interpolate(coarse, scale_factor=4, mode="bilinear")
+
+
+def grid_pattern(fake: Tensor) -> Tensor:
+    """How much the 16 places of a decoder's 4 px cell differ on average: a checkerboard, if they do."""
+    count, bands, height, width = fake.shape
+    detail = fake - F.interpolate(F.avg_pool2d(fake, 4), scale_factor=4)
+    places = detail.movedim(1, -1).reshape(count, height // 4, 4, width // 4, 4, bands).mean((1, 3))
+    return places.abs().mean()
 
 
 def glass_distance(fake: Tensor, he: Tensor, glass: Tensor) -> Tensor:

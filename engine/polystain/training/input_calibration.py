@@ -40,5 +40,5 @@ def calibrate_input(
         deviation_band=(low, high),
         flag_above=flag_above,
         warn_share=warn_share,
-        fail_share=(1 + warn_share) / 2,
+        fail_share=max(0.5, (3 * warn_share + 1) / 4),
     )

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_DECAY = 0.1
 _ADAM_RMS = 0.2
 """Updates are scaled to the size of Adam's, so that one learning rate serves both."""
 
@@ -39,6 +40,7 @@ class Muon(torch.optim.Optimizer):
             state["step"] += 1
             mean = state["mean"].lerp_(weight.grad, 1 - first)
             if matrix:
+                weight.mul_(1 - _DECAY * group["lr"])
                 weight.add_(self._orthogonal(weight.grad.lerp(mean, first)), alpha=-group["lr"])
             else:
                 square = state["square"].lerp_(weight.grad.square(), 1 - second)

@@ -143,9 +143,12 @@ class Translation:
                 made, source = self.fake.mean(1, keepdim=True), batch.original.mean(1, keepdim=True)
             else:
                 made, source = haematoxylin(self.fake), haematoxylin(batch.original)
-            terms["structure"] = guidance.structure_distance(made, source)
-        if weights.blue_nuclei:
-            terms["blue_nuclei"] = guidance.brown_in_nuclei(self.fake, batch.original)
+            where = 1 - guidance.brown_area(self.fake) if weights.cytoplasm else None
+            terms["structure"] = guidance.structure_distance(made, source, where)
+        if weights.cytoplasm:
+            terms["cytoplasm"] = guidance.cytoplasm_distance(self.fake, batch.original)
+        if weights.grid:
+            terms["grid"] = guidance.grid_pattern(self.fake)
         if weights.glass:
             terms["glass"] = guidance.glass_distance(self.fake, batch.original, batch.glass)
         return terms

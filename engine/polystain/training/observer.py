@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from polystain.device import to_bytes, to_images
+from polystain.evaluation.errors import JUDGED_PX
 from polystain.tissue import USUAL_GLASS_RGB, tissue_cells
 from polystain.training.batches import Source, cut, draw
 from polystain.training.recipe import Recipe
 from polystain.training.trainer import mixed_precision
 
-JUDGED_PX = 64
-"""A stain is right or wrong in squares of this side: consecutive sections agree no closer."""
 TILE_PX = 256
 BATCH = 4
 

@@ -37,7 +37,8 @@ class Losses(Record):
     positivity: NonNegativeFloat = 0.0
     structure: NonNegativeFloat = 0.0
     structure_channel: Literal["haematoxylin", "luminance"] = "haematoxylin"
-    blue_nuclei: NonNegativeFloat = 0.0
+    cytoplasm: NonNegativeFloat = 0.0
+    grid: NonNegativeFloat = 0.0
     glass: NonNegativeFloat = 0.0
 
     @property

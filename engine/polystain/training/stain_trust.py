@@ -6,27 +6,22 @@ The heads learn on training tissue; every threshold and the scale come from held
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from polystain.evaluation.positivity import cell_means, positive_share
+from polystain.evaluation.errors import JUDGED_PX, colour_error, dab_error
 from polystain.inference.networks import realism
 from polystain.training.batches import Data, StainData
 from polystain.training.colour import density, from_density, recolour, scale_dyes
 from polystain.training.fitting import fit_head, fit_logistic
-from polystain.training.observer import JUDGED_PX, Observer, as_rgb, tissue_of
+from polystain.training.observer import Observer, as_rgb, tissue_of
 from polystain_models.calibration import StainCalibration
 from polystain_models.manifest import CELL_PX
 from polystain_models.networks.base import Decoder, Discriminator, Encoder
 from polystain_models.networks.heads import Head, cell_statistics, with_image_statistics
 
-WRONG_SHARE = 0.15
-"""Under DAB, a square is wrong when its positive share is off by more than this."""
-WRONG_COLOUR = 15.0
-"""Otherwise, when its mean colour is this far from the real one in CIELAB."""
 OWN_FLAGGED = 0.03
 """The share of a stain's own held-out tissue that its familiarity threshold flags."""
 _CELLS = JUDGED_PX // CELL_PX
@@ -166,18 +161,8 @@ class StainCalibrator:
         # Single tiles vary more than slides do, so a limit that nearly all of them meet is safe for a slide.
         return {
             "unfamiliar_below": below,
-            "unfamiliar_share": float(np.clip(np.quantile(shares, 0.99), 0.25, 0.5)),
+            "unfamiliar_share": float(np.clip(np.quantile(shares, 0.97), 0.25, 0.4)),
         }
-
-
-def dab_error(virtual: NDArray[np.uint8], real: NDArray[np.uint8]) -> NDArray[np.float32]:
-    return np.abs(positive_share(virtual, JUDGED_PX) - positive_share(real, JUDGED_PX)) / WRONG_SHARE
-
-
-def colour_error(virtual: NDArray[np.uint8], real: NDArray[np.uint8]) -> NDArray[np.float32]:
-    first, second = (cv2.cvtColor(np.float32(each) / 255, cv2.COLOR_RGB2Lab) for each in (virtual, real))
-    differences = [cell_means(first[..., band] - second[..., band], JUDGED_PX) for band in range(3)]
-    return np.asarray(np.linalg.norm(differences, axis=0) / WRONG_COLOUR, np.float32)
 
 
 def _sampled(tissue: Tensor) -> Tensor:

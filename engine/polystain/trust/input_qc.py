@@ -37,7 +37,9 @@ def fault_score(maps: CellMaps) -> CellMap:
 def quality(maps: CellMaps, calibration: InputCalibration | None) -> CellMap:
     """The input QC map: 1 is clean, and a cell under 0.5 is flagged."""
     flag_above = calibration.flag_above if calibration else 0.5
-    return np.interp(fault_score(maps), (0, flag_above, 1), (1, 0.5, 0)).astype(np.float32)
+    scale = np.interp(fault_score(maps), (0, flag_above, 1), (1, 0.5, 0))
+    # Stain strength is only just flagged, so that ink or a fold still stands out on another lab's slide.
+    return np.maximum(scale, 0.49 * (1 - harm(maps))).astype(np.float32)
 
 
 def harm(maps: CellMaps) -> CellMap:

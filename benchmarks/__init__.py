@@ -1,0 +1,1 @@
+"""Benchmarks. Each figure is a ratio within one run, so it carries over between machines."""

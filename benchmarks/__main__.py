@@ -1,0 +1,44 @@
+"""`make bench`: prints one line of JSON per benchmark. Keep the machine otherwise idle."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from benchmarks.engine import Engine
+
+ENGINE = ["atlas_against_peer", "paper_against_peer", "arithmetic", "scaling", "memory", "interfaces"]
+PROGRAMS = ["service", "viewer"]
+
+
+def show(name: str, figures: dict) -> None:
+    print(
+        name,
+        json.dumps(json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.3g}"))),
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=ENGINE + PROGRAMS, default=ENGINE + PROGRAMS)
+    parser.add_argument(
+        "--slide", type=Path, default=Path(".cache/CMU-1-Small-Region.svs"), help="a real H&E slide"
+    )
+    arguments = parser.parse_args()
+    show("machine", {"threads": torch.get_num_threads(), "torch": torch.__version__})
+    with tempfile.TemporaryDirectory() as scratch:
+        engine = Engine(arguments.slide, Path(scratch))
+        for name in arguments.only:
+            if name in ENGINE:
+                show(name, getattr(engine, name)())
+            else:
+                subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+
+
+if __name__ == "__main__":
+    main()
