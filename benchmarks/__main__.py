@@ -23,12 +23,16 @@ def show(name: str, figures: dict) -> None:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=ENGINE + PROGRAMS, default=ENGINE + PROGRAMS)
+def add_slide_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--slide", type=Path, default=Path(".cache/CMU-1-Small-Region.svs"), help="a real H&E slide"
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=ENGINE + PROGRAMS, default=ENGINE + PROGRAMS)
+    add_slide_option(parser)
     arguments = parser.parse_args()
     show("machine", {"threads": torch.get_num_threads(), "torch": torch.__version__})
     with tempfile.TemporaryDirectory() as scratch:

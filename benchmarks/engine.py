@@ -35,12 +35,17 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return float(np.median(times))
 
 
+def psnr_db(first: np.ndarray, second: np.ndarray) -> float:
+    """100 for equal pictures."""
+    return float(-10 * np.log10(np.mean((first.astype(np.float32) - second) ** 2) / 255**2 + 1e-10))
+
+
 def agreement_db(ours: Path, theirs: Path, stain: str) -> float:
     """PSNR on tissue; each program paints glass in its own way."""
     first, second = (tifffile.imread(folder / f"VIRTUAL-{stain}.tif", key=0) for folder in (ours, theirs))
     cells = tifffile.imread(ours / f"VIRTUAL-{stain}-realism.tif", key=0) > 1
     tissue = cells.repeat(16, 0).repeat(16, 1)[: len(first), : first.shape[1]]
-    return float(10 * np.log10(255**2 / np.mean((first[tissue].astype(np.float32) - second[tissue]) ** 2)))
+    return psnr_db(first[tissue], second[tissue])
 
 
 class Engine:
@@ -50,12 +55,12 @@ class Engine:
         self.all_stains = [stain.name for stain in self.atlas.bundle.manifest.stains]
 
     @cached_property
-    def _tissue(self) -> np.ndarray:
+    def tissue(self) -> np.ndarray:
         return densest_tissue(self.slide)
 
     def made(self, width: int, height: int, solid: Size | None = None, mpp: float = 1.0) -> Path:
         path = self.scratch / f"{width}-{height}-{solid and solid.width}-{round(mpp * 1000)}.tif"
-        return path if path.exists() else make_slide(path, self._tissue, Size(width, height), solid, mpp)
+        return path if path.exists() else make_slide(path, self.tissue, Size(width, height), solid, mpp)
 
     def ours(
         self, slide: Path, stains: list[str], stainer: Stainer | None = None, repeats: int = 3, **options
@@ -101,7 +106,7 @@ class Engine:
                 self.atlas.bundle, self.atlas.bundle.manifest.select(names), self.atlas.device, dtype
             )
             with FlopCounterMode(display=False) as counter:
-                networks(self._tissue[None])
+                networks(self.tissue[None])
             taken = self.ours(self.made(6000, 6000), names)
             useful = counter.get_total_flops() * (6000 / 512) ** 2 / taken
             figures[label] = {
@@ -143,7 +148,8 @@ class Engine:
             ]
             started = time.perf_counter()
             # A child starts with its parent's peak as its own, so a small process stands in between.
-            measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+            measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
+            measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
             peak_kib = subprocess.check_output([sys.executable, "-c", measure, *command]).split()[-1]
             figures[label] = {
                 "peak_mb": int(peak_kib) * 1.024 / 1000,
@@ -152,7 +158,7 @@ class Engine:
         return figures
 
     def interfaces(self) -> dict:
-        small, large = self._tissue, np.tile(self._tissue, (7, 9, 1))
+        small, large = self.tissue, np.tile(self.tissue, (7, 9, 1))
         return {
             "help_s": seconds(
                 lambda: subprocess.run([POLYSTAIN, "--help"], capture_output=True, check=True), 7

@@ -32,7 +32,7 @@ def classify_cells(piece: Piece, glass_rgb: tuple[int, int, int]) -> Cells:
     tissue = tissue_cells(np.ascontiguousarray(piece.he), glass_rgb)
     unreadable = np.zeros_like(tissue)
     if piece.damaged is not None:
-        unreadable = piece.damaged.reshape(len(tissue), CELL_PX, -1, CELL_PX).any((1, 3))
+        unreadable = np.asarray(piece.damaged.reshape(len(tissue), CELL_PX, -1, CELL_PX).any((1, 3)))
     near_tissue = cv2.dilate(tissue.view(np.uint8), _NEIGHBOURS).astype(bool)
     return Cells((tissue & ~unreadable)[inside], unreadable[inside], (~near_tissue & ~unreadable)[inside])
 

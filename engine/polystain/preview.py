@@ -9,13 +9,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from polystain import maps
 from polystain.geometry import Size
-from polystain.report import QcReport, StainReport
+from polystain.report import FileKind, QcReport, StainReport
 
 PANEL_PX = 640
 _GAP_PX, _LABEL_PX, _FOOT_PX, _NARROWEST_PX = 16, 36, 64, 400
 _INK, _ALARM = (30, 34, 42), (176, 32, 48)
 
-Panels = Mapping[tuple[str, str | None], NDArray[np.uint8]]
+Panels = Mapping[tuple[FileKind, str | None], NDArray[np.uint8]]
 """By kind and stain."""
 
 
@@ -28,7 +28,9 @@ def write_preview(
     page = Image.new("RGB", (_GAP_PX + column_px * (1 + len(stains)), 2 * row_px + _FOOT_PX), "white")
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(18)
 
-    def place(column: int, row: int, key: tuple[str, str | None], label: str, alarm: bool = False) -> None:
+    def place(
+        column: int, row: int, key: tuple[FileKind, str | None], label: str, alarm: bool = False
+    ) -> None:
         x, y = _GAP_PX + column * column_px, row * row_px + _LABEL_PX
         draw.text((x, y - 26), label, _ALARM if alarm else _INK, font)
         if key in panels:

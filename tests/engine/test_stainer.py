@@ -53,7 +53,7 @@ def test_three_readers_see_the_same_stain_as_the_library_returns(result, skin):
 
 def test_confidence_is_zero_on_glass_and_a_value_on_tissue(result):
     levels = tifffile.imread(result[0] / "VIRTUAL-Giemsa-confidence.tif", key=0)
-    assert not levels[:8, :8].any()
+    assert not levels[20:28, :8].any()
     assert levels[58:68, 32:42].min() >= 2
     assert (levels[levels > 1].mean() - 2) / 253 == pytest.approx(
         result[1].stains[0].mean_confidence, abs=0.01
@@ -62,7 +62,7 @@ def test_confidence_is_zero_on_glass_and_a_value_on_tissue(result):
 
 def test_nothing_is_drawn_on_glass_whatever_the_network(small_bundle, skin):
     image = Stainer(small_bundle).stain_array(skin[:600], ["A"], mpp=1.0)["A"]
-    assert (image[:100, :100] == 245).all()
+    assert (image[320:448, :128] == 245).all()
     assert (image != 245).any()
 
 

@@ -43,7 +43,7 @@ def test_structure_distance_is_one_minus_the_correlation():
 
 
 def test_brown_belongs_around_a_nucleus_and_not_on_it():
-    he, on_nucleus, around = flat((230, 170, 200)), flat(GLASS), flat(BROWN)
+    he, on_nucleus, around = flat((200, 110, 170)), flat(GLASS), flat(BROWN)
     nucleus = np.s_[..., 28:36, 28:36]
     he[nucleus], on_nucleus[nucleus] = flat((80, 50, 130))[nucleus], flat(BROWN)[nucleus]
     around[nucleus] = flat(BLUE)[nucleus]

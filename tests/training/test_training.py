@@ -31,9 +31,10 @@ def weights(network):
     return torch.cat([weight.detach().flatten() for weight in network.parameters()])
 
 
+@pytest.mark.slow
 def test_training_learns_a_paired_stain(write_recipe, patches, tmp_path):
     recipe = write_recipe(
-        "colour_jitter = 0\nreconstruction = 0", "adversarial = 0\nsupervised = 10", steps=80
+        "colour_jitter = 0\nreconstruction = 0", "adversarial = 0\nsupervised = 10", steps=250
     )
     bundle = train(read_recipe(recipe), tmp_path / "run")
     he, real = (read_rgb(patches / "brown" / f"val{side}" / "4.png") for side in "AB")

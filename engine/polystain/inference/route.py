@@ -11,7 +11,8 @@ from polystain.device import to_bytes
 from polystain.geometry import Region
 from polystain.inference.lanes import lanes_for
 from polystain.inference.networks import Networks, Outputs, to_cell_map
-from polystain.slides.view import Pixels, View
+from polystain.slides.pixels import Pixels
+from polystain.slides.view import View
 from polystain.tiling import Tiling
 from polystain.trust.signals import CellMaps
 

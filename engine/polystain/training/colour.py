@@ -26,11 +26,11 @@ def haematoxylin(images: Tensor) -> Tensor:
     """High where a pixel is blue, and below zero where it is brown: a nucleus must not be merely dark. Unlike
     full deconvolution it leaves out green, whose large weights a network could play on."""
     red, _, blue = density(images).split(1, dim=1)
-    return red - 0.6 * blue
+    return torch.sub(red, blue, alpha=0.6)
 
 
 def dab(images: Tensor) -> Tensor:
-    weights = torch.linalg.inv(torch.tensor(_STAINS))[:, 2].to(images.device)
+    weights: Tensor = torch.linalg.inv(torch.tensor(_STAINS))[:, 2].to(images.device)
     return (density(images) * weights.view(1, 3, 1, 1)).sum(1, keepdim=True)
 
 

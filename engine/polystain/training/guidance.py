@@ -55,7 +55,7 @@ def cytoplasm_distance(fake: Tensor, he: Tensor) -> Tensor:
     cytoplasm = (_smoothed(green) - 0.45).relu() * (1 - nuclei)
     dark, _, brown = density(fake).split(1, dim=1)
     not_blue = (brown - 0.4).relu() + 2 * (brown - dark + 0.08).relu()
-    in_nuclei = (nuclei * not_blue).sum() / (nuclei.sum() + 1)
+    in_nuclei: Tensor = (nuclei * not_blue).sum() / (nuclei.sum() + 1)
     return structure_distance(brown, cytoplasm, brown_area(fake)) + in_nuclei
 
 

@@ -49,7 +49,7 @@ class Muon(torch.optim.Optimizer):
 
     def _orthogonal(self, update: Tensor) -> Tensor:
         ordered = update.movedim(1, -1)  # channels-last kernels flatten without a copy
-        x = ordered.flatten(1)
+        x: Tensor = ordered.flatten(1)
         tall = x.shape[0] > x.shape[1]
         x = (x / (x.norm() + 1e-12)).to(self._dtype)
         x = x.T if tall else x

@@ -39,7 +39,7 @@ def quality(maps: CellMaps, calibration: InputCalibration | None) -> CellMap:
     flag_above = calibration.flag_above if calibration else 0.5
     scale = np.interp(fault_score(maps), (0, flag_above, 1), (1, 0.5, 0))
     # Stain strength is only just flagged, so that ink or a fold still stands out on another lab's slide.
-    return np.maximum(scale, 0.49 * (1 - harm(maps))).astype(np.float32)
+    return np.asarray(np.maximum(scale, 0.49 * (1 - harm(maps))), np.float32)
 
 
 def harm(maps: CellMaps) -> CellMap:

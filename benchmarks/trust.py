@@ -1,0 +1,114 @@
+"""Does a bundle notice bad input, and does its verdict follow its accuracy? All on a recipe's held-out tissue.
+
+python -m benchmarks.trust models/recipes/atlas.toml [--model BUNDLE]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.__main__ import show
+from polystain import Stainer
+from polystain.device import to_images
+from polystain.evaluation.positivity import cell_means, positive_share
+from polystain.evaluation.ranking import auroc
+from polystain.inference.networks import Networks, to_cell_map
+from polystain.training.batches import Data, cut, draw, read_splits
+from polystain.training.colour import scale_dyes
+from polystain.training.faults import DRAWN
+from polystain.training.observer import as_rgb, tissue_of
+from polystain.training.recipe import Recipe, read_recipe
+from polystain.training.trainer import seeded
+from polystain.trust.input_qc import fault_score
+from polystain.trust.signals import INPUT_REALISM
+
+CPU = torch.device("cpu")
+TILES = 150
+DYES = [
+    (1, 1),
+    (1.2, 1.2),
+    (0.8, 0.8),
+    (1.25, 0.8),
+    (0.8, 1.25),
+    (1.5, 1.5),
+    (0.65, 0.65),
+    (1.5, 0.7),
+    (0.7, 1.5),
+    (0.5, 1),
+]
+
+
+def input_qc(stainer: Stainer, recipe: Recipe, data: Data) -> dict:
+    """AUROC between clean and spoilt 256 px tiles, each fault at its mildest strength. A tile's score is the mean
+    over its tissue, or over the spoilt part of it."""
+    networks, rng = Networks.load(stainer.bundle, [], CPU, torch.float32), seeded(1)
+    folders = [*(stain.data for stain in recipe.stains), *recipe.further_stained]
+    stained = [source for folder in folders for source in read_splits(folder, recipe)[1].stained]
+
+    def scores(kind: str) -> np.ndarray:
+        found = []
+        while len(found) < TILES:
+            rgb = cut(draw(stained if kind == "not_he" else data.held_out_he, 1, rng), 256, rng)
+            cells = tissue_of(rgb)[0].numpy()
+            if kind in DRAWN:
+                image, where = DRAWN[kind](to_images(rgb, CPU)[0], 0.0, rng)
+                rgb, cells = as_rgb(image[None]), cells & (cell_means(where.numpy(), 16) > 0.5)
+            if cells.sum() >= 8:
+                maps = {signal: to_cell_map(values[0]) for signal, values in networks(rgb).items()}
+                found.append(
+                    [
+                        fault_score(maps)[cells].mean(),
+                        -maps[INPUT_REALISM][cells].mean(),
+                        maps[INPUT_REALISM].std(),
+                    ]
+                )
+        return np.array(found)
+
+    clean, spoilt = scores("clean"), np.arange(2 * TILES) >= TILES
+    return {
+        kind: {
+            name: auroc(column, spoilt)
+            for name, column in zip(
+                ("qc", "realism", "deviation"), np.vstack([clean, scores(kind)]).T, strict=True
+            )
+        }
+        for kind in (*DRAWN, "not_he")
+    }
+
+
+def recoloured(stainer: Stainer, name: str, pairs: list) -> dict:
+    """The held-out pairs side by side as one slide, with haematoxylin and eosin scaled."""
+    real = np.hstack([stained.read() for _, stained in pairs])
+    figures = {}
+    for dyes in DYES:
+        he = np.hstack([as_rgb(scale_dyes(to_images(each.read()[None], CPU), *dyes))[0] for each, _ in pairs])
+        result = stainer.examine_array(he, [name], mpp=stainer.bundle.manifest.mpp)[name]
+        ours, theirs = (positive_share(each, 32) > 0.25 for each in (result.image, real))
+        figures[f"H x{dyes[0]}, E x{dyes[1]}"] = {
+            "verdict": result.report.verdict,
+            "unfamiliar": result.report.unfamiliar_fraction,
+            "r": np.corrcoef(*(positive_share(each, 128).ravel() for each in (result.image, real)))[0, 1],
+            "dice": 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()),
+        }
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe", type=Path)
+    parser.add_argument("--model", default="atlas")
+    arguments = parser.parse_args()
+    recipe, stainer = read_recipe(arguments.recipe), Stainer(arguments.model, "cpu")
+    data = Data(recipe)
+    for kind, figures in input_qc(stainer, recipe, data).items():
+        show(kind, figures)
+    for each in data.stains:
+        if each.stain.judged_by == "dab" and each.val.pairs:
+            for dyes, figures in recoloured(stainer, each.stain.name, each.val.pairs).items():
+                show(f"{each.stain.name}, {dyes}", figures)
+
+
+if __name__ == "__main__":
+    main()
