@@ -47,3 +47,43 @@ def prepare(
     if any(stain.split_by == "region" for stain in prepared.stains):
         print("Scores on a split by region are about unseen parts of the same slides, not new patients.")
     print(f"Check the overlays in {out / REPORT_PAGE}")
+
+
+@commands.command()
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A bundle's folder, or an installed model's name.")],
+    data: Annotated[Path, typer.Argument(help="A dataset's folder, or a CSV file of whole slides.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The folder for pages and figures.")] = Path(
+        "evaluation"
+    ),
+    stain: Annotated[
+        str | None, typer.Option(help="Only this stain; also for a folder of another name.")
+    ] = None,
+    mpp: Annotated[
+        float | None, typer.Option(help="The patches' µm/px, if their folder doesn't say.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="case or region, if the folder doesn't say.")] = None,
+    judge: Annotated[str | None, typer.Option(help="dab or colour. By default dab for antibodies.")] = None,
+    max_crops: Annotated[int, typer.Option(help="Caps the images for FID, KID and PHV; 0 skips them.")] = 200,
+    inception_weights: Annotated[Path | None, typer.Option(help="A file in place of the download.")] = None,
+    resnet_weights: Annotated[Path | None, typer.Option(help="A file in place of the download.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Score a model on held-out tissue beside two baselines, and write that on its card."""
+    from polystain.evaluation.evaluate import evaluate
+    from polystain.evaluation.options import EvaluateOptions
+    from polystain.evaluation.tables import markdown
+
+    about_data = {"stain": stain, "mpp": mpp, "split": split, "judge": judge}
+    networks = {"inception_weights": inception_weights, "resnet_weights": resnet_weights, "device": device}
+    options = EvaluateOptions.parse(about_data | networks | {"max_crops": max_crops})
+    with progress_bar() as progress:
+        done = evaluate(model, data, out, options, progress)
+    if as_json:
+        stains = [evaluation.model_dump() for evaluation in done.evaluations]
+        print_json({"stains": stains, "pages": done.pages, "card": done.card})
+        return
+    for evaluation, page in zip(done.evaluations, done.pages, strict=True):
+        print(f"{markdown(evaluation, name_cases=True)}\nLook at the worst cases in {page}\n")
+    print(f"The model card is {done.card}")

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from polystain.datasets import overlays
-from polystain.datasets.matching import match_patch
+from polystain.datasets.layout import write_rgb
+from polystain.datasets.matching import beats_chance, match_patch
 from polystain.datasets.pairs import Row, SlideFile
 from polystain.datasets.registration.fragments import register
 from polystain.datasets.scan import LEAST_TISSUE, Scan, overview_factor
@@ -18,8 +18,6 @@ from polystain.datasets.split import Coverage, Cut
 from polystain.slides.open import open_slide
 from polystain_models.errors import PolystainError
 from polystain_models.schema import Record
-
-_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
 
 
 class Registration(Record):
@@ -99,7 +97,7 @@ class CaseCutter:
     ) -> None:
         fragments = register(he.section(), stained.section())
         tiles = list(he.tiles(self.patch_px))
-        agreements = {}
+        agreements, matched = {}, []
         for done, tile in enumerate(tiles):
             tick(done / len(tiles))
             match = match_patch(he, stained, fragments, tile, row.pairing == "restained")
@@ -111,11 +109,15 @@ class CaseCutter:
                 row.stain, name, "AB" if match.good else "B", he_number, tile, (number, match.footprint)
             )
             self._write(cut, "B", match.stained)
+            matched.append(cut)
             if match.good:
                 self._write(cut, "A", he.view.read(tile).rgb)
                 agreements[tile] = match.agreement
+        if not beats_chance(len(agreements), len(matched)):
+            agreements = {}
+            self.cuts |= {(cut.stain, cut.name): replace(cut, sides="B") for cut in matched}
         picture = overlays.draw(he, stained, fragments, list(agreements))
-        write_jpeg(self.pictures / f"line-{row.line}.jpg", picture)
+        write_rgb(self.pictures / f"line-{row.line}.jpg", picture)
         self.registrations.append(
             Registration(
                 line=row.line,
@@ -141,10 +143,5 @@ class CaseCutter:
                 self._write(cut, side, rgb)
 
     def _write(self, cut: Cut, side: str, rgb: NDArray[np.uint8]) -> None:
-        write_jpeg(self.folder / cut.stain / side / f"{cut.name}.jpg", rgb)
+        write_rgb(self.folder / cut.stain / side / f"{cut.name}.jpg", rgb)
         self.cuts[cut.stain, cut.name] = cut
-
-
-def write_jpeg(path: Path, rgb: NDArray[np.uint8]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), _JPEG)[1].tobytes())

@@ -20,6 +20,12 @@ from polystain_models.schema import Record
 NOTES_FILE = "patches.json"
 HE_ONLY = "HE"
 _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff"}
+_FINE_JPEG = (
+    cv2.IMWRITE_JPEG_QUALITY,
+    95,
+    cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+    cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
+)
 
 
 class Notes(Record):
@@ -79,6 +85,13 @@ def read_rgb(path: Path) -> NDArray[np.uint8]:
     if rgb is None:
         raise PolystainError("invalid_dataset", f"{path} is not a readable image")
     return np.asarray(rgb, np.uint8)
+
+
+def write_rgb(path: Path, rgb: NDArray[np.uint8]) -> None:
+    """As PNG or JPEG, by the suffix. Unlike OpenCV's own writer, this raises on a full disk."""
+    settings = _FINE_JPEG if path.suffix == ".jpg" else ()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix, cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), settings)[1].tobytes())
 
 
 def _root(folder: Path) -> Path | None:

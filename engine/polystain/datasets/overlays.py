@@ -42,7 +42,7 @@ def _stretched(rgb: NDArray[np.uint8], tissue: NDArray[np.bool_]) -> NDArray[np.
 
 
 def _side_by_side(panels: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    scale = min(1, _PANEL_PX / max(max(panel.shape) for panel in panels))
+    scale = min(3, _PANEL_PX / max(max(panel.shape) for panel in panels))
     small = [cv2.resize(panel, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for panel in panels]
     height = max(len(panel) for panel in small)
     padded = [

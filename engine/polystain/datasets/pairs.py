@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from pydantic import TypeAdapter, ValidationError
+
 from polystain.datasets.layout import HE_ONLY
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import StainName
 
 Pairing = Literal["restained", "consecutive", "unpaired"]
 
 _REQUIRED = ("case", "he", "stained", "stain")
 _OPTIONAL = ("pairing", "hempp", "stainedmpp")
-_STAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,39}")
 _LARGEST_BYTES = 16 << 20
 
 
@@ -100,9 +102,9 @@ def _row(line: int, cells: dict[str, str], folder: Path) -> Row:
         return Row(line, cells["case"], HE_ONLY, he, None, "unpaired")
 
     stain, pairing = cells["stain"], cells["pairing"].casefold()
-    if not _STAIN_NAME.fullmatch(stain) or stain.upper() == HE_ONLY:
+    if not _is_stain_name(stain):
         raise _invalid(
-            f"line {line}, stain: give a name other than {HE_ONLY}, of up to 40 letters, digits and . _ + -"
+            f"line {line}, stain: give a name other than {HE_ONLY}, of up to 40 letters, digits, spaces and . _ + -"
         )
     if he is None:
         return Row(line, cells["case"], stain, None, stained, "unpaired")
@@ -112,6 +114,13 @@ def _row(line: int, cells: dict[str, str], folder: Path) -> Row:
         if pairing == known:
             return Row(line, cells["case"], stain, he, stained, known)
     raise _invalid(f"line {line}, pairing: write restained, consecutive or unpaired")
+
+
+def _is_stain_name(name: str) -> bool:
+    try:
+        return TypeAdapter[str](StainName).validate_python(name).upper() != HE_ONLY
+    except ValidationError:
+        return False
 
 
 def _slide(line: int, cells: dict[str, str], column: str, folder: Path) -> SlideFile | None:
@@ -143,7 +152,9 @@ def _without_repeats(rows: list[Row]) -> list[Row]:
                     raise _invalid(
                         f"lines {line} and {row.line} give one slide a different case, stain or µm/px"
                     )
-        distinct.setdefault((row.he, row.stained), row)
+        earlier = distinct.setdefault((row.he, row.stained), row)
+        if earlier.pairing != row.pairing:
+            raise _invalid(f"lines {earlier.line} and {row.line} give the same slides a different pairing")
     return list(distinct.values())
 
 

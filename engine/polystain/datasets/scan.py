@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from polystain.datasets.registration.section import Section, blur
 from polystain.geometry import Region
+from polystain.slides.glass import Colour
 from polystain.slides.slide import Slide
 from polystain.slides.view import View
-from polystain.tissue import Colour, survey
+from polystain.tissue import survey
 
 LEAST_TISSUE = 0.1
 OVERVIEW_MPP = 8.0

@@ -11,10 +11,14 @@ _DARKEST = 1e-6
 
 def dab(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
     """The amount of DAB in each pixel, on the scale of scikit-image's `rgb2hed`."""
-    density = np.log(np.maximum(np.arange(256) / 255, _DARKEST)) / np.log(_DARKEST)
-    weights = np.linalg.inv(_RGB_FROM_HED)[:, 2]
-    amount: NDArray[np.float32] = density.astype(np.float32)[rgb] @ weights.astype(np.float32)
-    return np.maximum(amount, 0, out=amount)
+    return _amount(rgb, 2)
+
+
+def counterstain(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The picture with its haematoxylin alone, as a negative antibody stain has it."""
+    # Nearly black pixels would round to a colour that reads as DAB.
+    light = _DARKEST ** (np.minimum(_amount(rgb, 0), 0.3)[..., None] * np.array(_RGB_FROM_HED[0], np.float32))
+    return np.asarray(np.rint(255 * light), np.uint8)
 
 
 def positive_share(rgb: NDArray[np.uint8], cell_px: int) -> NDArray[np.float32]:
@@ -27,3 +31,10 @@ def cell_means(values: NDArray[np.bool_] | NDArray[np.float32], side: int) -> ND
     rows, columns = values.shape[0] // side, values.shape[1] // side
     cells = values[: rows * side, : columns * side].reshape(rows, side, columns, side)
     return np.asarray(cells.mean((1, 3), dtype=np.float32))
+
+
+def _amount(rgb: NDArray[np.uint8], dye: int) -> NDArray[np.float32]:
+    density = np.log(np.maximum(np.arange(256) / 255, _DARKEST)) / np.log(_DARKEST)
+    weights = np.linalg.inv(_RGB_FROM_HED)[:, dye]
+    amount: NDArray[np.float32] = density.astype(np.float32)[rgb] @ weights.astype(np.float32)
+    return np.maximum(amount, 0, out=amount)

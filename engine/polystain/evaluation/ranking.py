@@ -17,3 +17,13 @@ def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
         np.searchsorted(negatives, positives, "right"),
     )
     return float((below + up_to).mean() / (2 * len(negatives)))
+
+
+def risk_coverage(doubts: ArrayLike, wrong: ArrayLike, coverages: ArrayLike) -> list[float]:
+    """The wrong share among the least doubted items, for each share of them kept. Ties are kept in proportion."""
+    _, groups, counts = np.unique(np.ravel(doubts), return_inverse=True, return_counts=True)
+    kept, mistakes = (
+        np.append(0, np.cumsum(each)) for each in (counts, np.bincount(groups, np.ravel(wrong)))
+    )
+    wanted = np.asarray(coverages, np.float64) * kept[-1]
+    return [float(risk) for risk in np.interp(wanted, kept, mistakes) / wanted]

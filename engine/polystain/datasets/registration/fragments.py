@@ -16,6 +16,8 @@ from polystain.datasets.registration.rigid import Placement, placements
 from polystain.datasets.registration.section import Floats, Section, grid, rescaled, sample, shrink
 from polystain.geometry import Region
 
+CHANCE_QUANTILE = 0.9
+
 _SMALLEST_PX = 1500
 _MARGIN_PX = 48
 _TILE_PX = 64
@@ -54,7 +56,7 @@ class Fragment:
     @property
     def chance(self) -> float:
         """The agreement that nine in ten wrongly placed patches of this tissue stay under."""
-        return float(np.percentile(self.decoy.tile_agreements or [0], 90))
+        return float(np.quantile(self.decoy.tile_agreements or [0], CHANCE_QUANTILE))
 
     def tissue_in(self, region: Region) -> int:
         return int(self.tissue[region.clipped(self.region).within(self.region).slices].sum())

@@ -36,7 +36,7 @@ def placements(fragment: Section, stained: Section) -> list[Placement]:
     height, width = template.shape[:2]
     side = math.ceil(math.hypot(width, height)) // 2 * 2 + 1
     target = np.pad(target, ((side // 2,) * 2, (side // 2,) * 2, (0, 0)))
-    centre = np.array([width - 1, height - 1], np.float32) / 2
+    centre = np.array([(width - 1) / 2, (height - 1) / 2], np.float32)
 
     found = []
     for mirrored in (False, True):

@@ -65,7 +65,7 @@ class Section:
         dx, dy = (np.asarray(cv2.Sobel(smooth, -1, *order), np.float32) for order in ((1, 0), (0, 1)))
         xx, yy, xy = _channel_sum(dx * dx), _channel_sum(dy * dy), _channel_sum(dx * dy)
         power = (xx + yy + local_mean(xx + yy) + floor(xx + yy)) / 3
-        directions = (blur(part / power, 0.75 * scale_px) for part in (xx - yy, 2 * xy))
+        directions = (blur(np.divide(part, power), 0.75 * scale_px) for part in (xx - yy, 2 * xy))
         channels = [contrast, *(direction - local_mean(direction) for direction in directions)]
         return np.dstack([channel * inside for channel in channels])
 
@@ -84,7 +84,7 @@ def shrink(values: Floats, factor: int) -> Floats:
 
 
 def sample(values: Floats, warp: Floats, border: int = cv2.BORDER_REPLICATE) -> Floats:
-    return np.asarray(cv2.remap(values, warp, None, cv2.INTER_LINEAR, borderMode=border))  # type: ignore[call-overload]
+    return np.asarray(cv2.remap(values, warp, None, cv2.INTER_LINEAR, borderMode=border))
 
 
 def grid(region: Region) -> Floats:

@@ -1,0 +1,156 @@
+"""Scoring one stain, and the baselines beside it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polystain.datasets.layout import Patch
+from polystain.evaluation.baselines import fit_colour_map
+from polystain.evaluation.features import FeatureNetworks
+from polystain.evaluation.measuring import (
+    CROP_PX,
+    REAL,
+    Floats,
+    Measured,
+    add_phv,
+    compare,
+    crop_features,
+    judged_cells,
+)
+from polystain.evaluation.options import EvaluateOptions
+from polystain.evaluation.positivity import counterstain
+from polystain.evaluation.results import COLOUR_MAP, MODEL, NOTHING, Evaluation, Judge
+from polystain.evaluation.samples import Rgb, spread, tissue_of
+from polystain.evaluation.sources import Source
+from polystain.evaluation.statistics import score
+from polystain.stainer import Stainer
+from polystain_models.catalog import label
+from polystain_models.errors import PolystainError
+from polystain_models.manifest import CELL_PX
+
+_WHOLE_IMAGES_FROM = 100
+
+
+@dataclass(frozen=True)
+class Stained:
+    he: Rgb
+    virtual: Rgb
+    maps: dict[str, Floats]
+    unfamiliar: bool
+
+
+class Evaluator:
+    def __init__(
+        self, stainer: Stainer, source: Source, options: EvaluateOptions, networks: FeatureNetworks | None
+    ) -> None:
+        self.source = source
+        self._stainer, self._networks = stainer, networks
+        self._mpp = stainer.bundle.manifest.mpp
+        self._judge: Judge = options.judge or ("dab" if source.stain.kind == "antibody" else "colour")
+        self._he, real = [p for p in source.held_out if p.he], [p for p in source.held_out if p.stained]
+
+        trainable = any(p.he for p in source.training) and any(p.stained for p in source.training)
+        if not real:
+            raise PolystainError(
+                "invalid_dataset", f"there is no real {source.stain.name} in valB to compare with"
+            )
+        self._colour_map, how = fit_colour_map(
+            source.training if trainable else source.held_out, source.loader, self._mpp
+        )
+        where = "the training patches" if trainable else "the scored tissue itself, which favours it"
+        self._remarks = [source.remark, f"The colour map is fitted {how} on {where}."]
+
+        self._whole = (
+            min(len(self._he), len(real), options.max_crops) >= _WHOLE_IMAGES_FROM and not source.whole_slides
+        )
+        self._featured: set[tuple[Patch, str]] = set()
+        if networks:
+            height, width = source.loader.with_context(next(p.stained for p in real if p.stained)).shape[:2]
+            each = 1 if self._whole else max(1, (height // CROP_PX) * (width // CROP_PX))
+            for patches, side in ((self._he, MODEL), (real, REAL)):
+                self._featured |= {
+                    (patch, side) for patch in spread(patches, max(1, options.max_crops // each))
+                }
+            images = "whole patches" if self._whole else f"{CROP_PX} px crops with tissue"
+            self._remarks.append(f"{networks.description}; FID and KID score {images}, and KID is × 1000.")
+        elif options.max_crops:
+            self._remarks.append("FID, KID and PHV need the `metrics` extra, which is not installed.")
+
+    def run(self, tick: Callable[[float], None]) -> tuple[Evaluation, list[Measured]]:
+        measured = []
+        for done, patch in enumerate(self.source.held_out):
+            tick(done / len(self.source.held_out))
+            if patch.he or (patch, REAL) in self._featured:
+                measured.append(self._measure(patch))
+        scored = [each for each in measured if each.sums]
+        if not scored:
+            raise PolystainError("no_tissue", "the held-out H&E is all glass")
+        blank = len(self._he) - len(scored)
+        remarks = [*self._remarks, f"{blank} patches without tissue are left out." if blank else ""]
+        whole_slides, bundle = self.source.whole_slides, self._stainer.bundle
+        evaluation = Evaluation(
+            stain=self.source.stain.name,
+            model=label(bundle.manifest),
+            model_sha256=bundle.sha256,
+            scope=self.source.scope,
+            method=" ".join(filter(None, remarks)),
+            judged_by=self._judge,
+            overall=score(measured, None, whole_slides),
+            cases=[
+                score([each for each in measured if each.patch.case == case], case, whole_slides)
+                for case in dict.fromkeys(each.patch.case for each in scored)
+            ],
+        )
+        return evaluation, scored
+
+    def stain(self, he: Rgb) -> Stained:
+        """From the H&E with its context; the result is without."""
+        name, loader = self.source.stain.name, self.source.loader
+        found = self._stainer.examine_array(he, [name], mpp=self._mpp)[name]
+        edge = loader.context_px // CELL_PX
+        maps = {
+            signal: values[edge : len(values) - edge, edge : values.shape[1] - edge]
+            for signal, values in (("confidence", found.confidence), ("realism", found.realism))
+            if values is not None
+        }
+        return Stained(
+            loader.inner(he), loader.inner(found.image), maps, found.report.verdict == "unfamiliar"
+        )
+
+    def _measure(self, patch: Patch) -> Measured:
+        he, real = self.source.loader.read(patch)
+        measured = Measured(patch)
+        if self._networks and real is not None and (patch, REAL) in self._featured:
+            measured.crops[REAL] = crop_features(
+                self._networks, real, tissue_of(real, self._mpp), self._whole
+            )
+        if he is None:
+            return measured
+        try:
+            stained = self.stain(he)
+        except PolystainError as error:
+            if error.code != "no_tissue":
+                raise
+            return measured
+        self._compare(measured, stained, real, tissue_of(stained.he, self._mpp))
+        return measured
+
+    def _compare(
+        self, measured: Measured, stained: Stained, real: Rgb | None, tissue: NDArray[np.bool_]
+    ) -> None:
+        he = stained.he
+        nothing = counterstain(he) if self.source.stain.kind == "antibody" else he
+        virtuals = {MODEL: stained.virtual, COLOUR_MAP: self._colour_map(he), NOTHING: nothing}
+        measured.unfamiliar = stained.unfamiliar
+        measured.sums = {
+            method: compare(he, rgb, real, tissue, self._judge) for method, rgb in virtuals.items()
+        }
+        if real is not None:
+            measured.cells = judged_cells(stained.virtual, real, tissue, stained.maps, self._judge)
+        if self._networks and (measured.patch, MODEL) in self._featured:
+            for method, rgb in virtuals.items():
+                measured.crops[method] = crop_features(self._networks, rgb, tissue, self._whole)
+            if real is not None:
+                add_phv(measured, self._networks, virtuals, real)

@@ -1,0 +1,58 @@
+"""What an evaluation finds. None stands for a figure that the data cannot give."""
+
+from typing import Literal
+
+from polystain_models.schema import Record
+
+MODEL, COLOUR_MAP, NOTHING = "model", "colour map", "stain nothing"
+COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+
+Judge = Literal["dab", "colour"]
+
+
+class Figure(Record):
+    value: float
+    low: float | None = None
+    high: float | None = None
+    """Of the 95% interval."""
+
+
+Figures = dict[str, dict[str, Figure]]
+"""By method or signal, then by metric."""
+
+
+class Trust(Record):
+    cells: int
+    wrong: int
+    unstained: int | None
+    wrong_unstained: int | None
+    auroc: Figures
+    risk: dict[str, list[float]]
+    """By signal: the wrong share among the most trusted cells, at each of `COVERAGES`."""
+
+
+class Scores(Record):
+    """Of one case, or of all."""
+
+    case: str | None
+    patches: int
+    pairs: int
+    resampled: Literal["cases", "patches"]
+    unfamiliar: int
+    """Patches whose verdict is `unfamiliar`, and that are scored all the same."""
+    figures: Figures
+    crops: tuple[int, int] | None
+    """The virtual and the real images behind FID and KID."""
+    trust: Trust | None
+
+
+class Evaluation(Record):
+    stain: str
+    model: str
+    model_sha256: str
+    scope: str
+    """What tissue the figures speak for. It is printed wherever they are."""
+    method: str
+    judged_by: Judge
+    overall: Scores
+    cases: list[Scores]

@@ -1,0 +1,155 @@
+"""From measured patches to figures with intervals."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polystain.evaluation.distances import fid, kid
+from polystain.evaluation.measuring import REAL, Floats, Measured
+from polystain.evaluation.ranking import auroc, risk_coverage
+from polystain.evaluation.results import COLOUR_MAP, COVERAGES, MODEL, NOTHING, Figure, Figures, Scores, Trust
+from polystain.evaluation.similarity import psnr
+
+UNSTAINED_SHARE = 0.05
+_RESAMPLES = 300
+_ENOUGH_CASES = 5
+_FEWEST_UNITS = 3
+_FEWEST_CROPS = 8
+
+Counts = NDArray[np.int64]
+"""How often each patch is drawn."""
+
+
+def score(measured: list[Measured], case: str | None, whole_slides: bool) -> Scores:
+    """Patches of a case are alike, so where there are enough cases it is those that are resampled."""
+    cases = [each.patch.case for each in measured]
+    resampled: Literal["cases", "patches"] = "cases" if len(set(cases)) >= _ENOUGH_CASES else "patches"
+    units = np.unique(cases, return_inverse=True)[1] if resampled == "cases" else np.arange(len(measured))
+    figures = {
+        method: _pixel_figures([each.sums.get(method, {}) for each in measured], units, whole_slides)
+        for method in (MODEL, COLOUR_MAP, NOTHING)
+    }
+    crops = {
+        name: np.array([row for each in measured for row in each.crops.get(name, [])])
+        for name in (*figures, REAL)
+    }
+    enough = min(map(len, crops.values())) >= _FEWEST_CROPS
+    for method in figures if enough else ():
+        subsets = 1000 * kid(crops[method], crops[REAL])
+        figures[method] |= {
+            "FID": Figure(value=fid(crops[method], crops[REAL])),
+            "KID": _figure(subsets.mean(), subsets),
+        }
+    return Scores(
+        case=case,
+        patches=sum(bool(each.sums) for each in measured),
+        pairs=sum(bool(each.cells) for each in measured),
+        resampled=resampled,
+        unfamiliar=sum(each.unfamiliar for each in measured),
+        figures=figures,
+        crops=(len(crops[MODEL]), len(crops[REAL])) if enough else None,
+        trust=_trust(measured, units),
+    )
+
+
+def metrics(total: dict[str, float], whole_slides: bool = False) -> dict[str, float]:
+    """From the sum of `measuring.compare` over patches. NaN where the data can't give a figure."""
+    sums = defaultdict(float, total)
+
+    def ratio(above: float, below: float) -> float:
+        return above / below if below > 1e-9 else math.nan
+
+    n, pairs = sums["n"], sums["pairs"]
+    variances = (n * sums["xx"] - sums["x"] ** 2) * (n * sums["yy"] - sums["y"] ** 2)
+    return {
+        "r": ratio(n * sums["xy"] - sums["x"] * sums["y"], math.sqrt(max(variances, 0))),
+        "Dice": ratio(2 * sums["both"], sums["positives"]),
+        "MSE": ratio(sums["tissue_error"], sums["tissue_px"]),
+        "PSNR": psnr(sums["error"] / pairs) if whole_slides and pairs else ratio(sums["psnr"], pairs),
+        "SSIM": ratio(sums["ssim"], pairs),
+        "CSS": ratio(sums["css"], sums["patches"]),
+        "PHV": ratio(sums["phv"], sums["phv_pairs"]),
+    }
+
+
+def _pixel_figures(sums: list[dict[str, float]], units: Counts, whole_slides: bool) -> dict[str, Figure]:
+    names = sorted({name for each in sums for name in each})
+    table = np.array([[each.get(name, 0) for name in names] for each in sums])
+    paired = np.array(["pairs" in each for each in sums])
+
+    def statistic(counts: Counts) -> dict[str, float]:
+        return metrics(dict(zip(names, counts @ table, strict=True)), whole_slides)
+
+    figures = _bootstrap(statistic, units, paired)
+    return figures | {
+        name: f
+        for name, f in _bootstrap(statistic, units, np.array([bool(each) for each in sums])).items()
+        if name == "CSS"
+    }
+
+
+def _trust(measured: list[Measured], units: Counts) -> Trust | None:
+    judged = [each.cells for each in measured if each.cells]
+    if not judged:
+        return None
+    cells = {name: np.concatenate([each[name] for each in judged]) for name in judged[0]}
+    sizes = np.array([len(each.cells.get("error", ())) for each in measured])
+    if not sizes.any():
+        return None
+    wrong = cells["error"] > 1
+    unstained = cells["stained"] < UNSTAINED_SHARE if "stained" in cells else None
+    signals = (
+        ("confidence", "confidence", -1),
+        ("realism alone", "realism", -1),
+        ("wherever it stained", "stained", 1),
+    )
+    doubts = {label: sign * cells[name] for label, name, sign in signals if name in cells}
+
+    def figures(doubt: Floats) -> dict[str, Figure]:
+        def statistic(counts: Counts) -> dict[str, float]:
+            drawn = np.repeat(np.arange(len(wrong)), np.repeat(counts, sizes))
+            subsets = {"all": drawn} | ({} if unstained is None else {"unstained": drawn[unstained[drawn]]})
+            return {name: auroc(doubt[subset], wrong[subset]) for name, subset in subsets.items()}
+
+        return _bootstrap(statistic, units, sizes > 0)
+
+    by_signal: Figures = {label: figures(doubt) for label, doubt in doubts.items()}
+    return Trust(
+        cells=len(wrong),
+        wrong=int(wrong.sum()),
+        unstained=None if unstained is None else int(unstained.sum()),
+        wrong_unstained=None if unstained is None else int((wrong & unstained).sum()),
+        auroc=by_signal,
+        risk={label: risk_coverage(doubt, wrong, COVERAGES) for label, doubt in doubts.items()},
+    )
+
+
+def _bootstrap(
+    statistic: Callable[[Counts], dict[str, float]], units: Counts, used: NDArray[np.bool_]
+) -> dict[str, Figure]:
+    draws = [statistic(counts) for counts in _draws(units, used)]
+    return {
+        name: _figure(value, np.array([draw[name] for draw in draws]))
+        for name, value in statistic(used.astype(np.int64)).items()
+        if not math.isnan(value)
+    }
+
+
+def _draws(units: Counts, used: NDArray[np.bool_]) -> Iterator[Counts]:
+    """The same for every method and on every run."""
+    present = np.unique(units[used])
+    rng = np.random.default_rng(0)
+    for _ in range(_RESAMPLES if len(present) >= _FEWEST_UNITS else 0):
+        yield np.bincount(rng.choice(present, len(present)), minlength=units.max() + 1)[units] * used
+
+
+def _figure(value: float, draws: NDArray[np.float64]) -> Figure:
+    known = draws[~np.isnan(draws)]
+    if len(known) <= len(draws) / 2:
+        return Figure(value=value)
+    low, high = np.percentile(known, [2.5, 97.5])
+    return Figure(value=value, low=low, high=high)

@@ -1,0 +1,96 @@
+"""An evaluation as tables, which the terminal, the card and the page all show."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from polystain.evaluation.errors import JUDGED_PX, WRONG_COLOUR, WRONG_SHARE
+from polystain.evaluation.results import COVERAGES, MODEL, Evaluation, Figure, Scores, Trust
+
+_DIGITS = {"r": 3, "Dice": 3, "MSE": 4, "PSNR": 1, "SSIM": 3, "CSS": 3, "FID": 0, "KID": 0, "PHV": 2}
+_AUROCS = {"all": "AUROC", "unstained": "AUROC among unstained cells"}
+_WRONG = {
+    "dab": f"its positive share is off by more than {WRONG_SHARE}",
+    "colour": f"its mean colour is off by more than {WRONG_COLOUR:g} in CIELAB",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    rows: list[list[str]]
+    """The first is the header."""
+
+
+def tables(evaluation: Evaluation, name_cases: bool) -> list[Table]:
+    """A card travels with its model, so there the cases are numbered: their names may be patients'."""
+    overall, scope = evaluation.overall, evaluation.scope
+    cases = f"{len(evaluation.cases)} case{'s' * (len(evaluation.cases) > 1)}"
+    caption = f"{scope} {cases}, {_counts(overall)}. In brackets: 95% intervals from resampling {overall.resampled}."
+    if overall.unfamiliar:
+        caption += (
+            f" {overall.unfamiliar} patches have the verdict `unfamiliar`, and are scored all the same."
+        )
+    found = [Table(caption, _rows(overall.figures.items(), _DIGITS))]
+    if overall.trust and overall.trust.auroc:
+        found += _trust_tables(overall.trust, scope, _WRONG[evaluation.judged_by])
+    if len(evaluation.cases) > 1:
+        found.append(Table(f"By case. {scope}", _case_rows(evaluation.cases, name_cases)))
+    return found
+
+
+def markdown(evaluation: Evaluation, name_cases: bool) -> str:
+    blocks = [f"### {evaluation.stain}"]
+    for table in tables(evaluation, name_cases):
+        widths = [max(3, *map(len, column)) for column in zip(*table.rows, strict=True)]
+        rows = [table.rows[0], ["-" * width for width in widths], *table.rows[1:]]
+        lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+        blocks += [table.caption, "\n".join(lines)]
+    return "\n\n".join([*blocks, evaluation.method]) + "\n"
+
+
+def _counts(scores: Scores) -> str:
+    crops = ", {} virtual and {} real crops".format(*scores.crops) if scores.crops else ""
+    return f"{scores.patches} H&E patches, {scores.pairs} paired{crops}"
+
+
+def _case_rows(cases: list[Scores], name_cases: bool) -> list[list[str]]:
+    labels, figures = [["Case", "n"]], []
+    for number, case in enumerate(cases, 1):
+        sure = case.trust.auroc.get("confidence", {}).get("all") if case.trust else None
+        for method, own in case.figures.items():
+            first = method == MODEL
+            labels.append([str(case.case if name_cases else number), _counts(case)] if first else ["", ""])
+            figures.append((method, own | ({"AUROC": sure} if first and sure else {})))
+    rows = _rows(figures, _DIGITS | {"AUROC": 3})
+    return [label + row for label, row in zip(labels, rows, strict=True)]
+
+
+def _trust_tables(trust: Trust, scope: str, wrong: str) -> list[Table]:
+    caption = f"Finding wrong cells. A {JUDGED_PX} px cell of tissue is wrong if {wrong}: "
+    caption += f"{trust.wrong} of {trust.cells}"
+    if trust.unstained is not None:
+        caption += f", and {trust.wrong_unstained} of the {trust.unstained} left unstained"
+    aurocs = {
+        signal: {_AUROCS[name]: f for name, f in figures.items()} for signal, figures in trust.auroc.items()
+    }
+    risks = [[signal, *(f"{risk:.1%}" for risk in curve)] for signal, curve in trust.risk.items()]
+    return [
+        Table(f"{caption}. {scope}", _rows(aurocs.items(), dict.fromkeys(_AUROCS.values(), 3))),
+        Table(
+            f"Risk and coverage: the wrong share among the most trusted cells. {scope}",
+            [["Cells kept", *(f"{coverage:.0%}" for coverage in COVERAGES)], *risks],
+        ),
+    ]
+
+
+def _rows(figures: Collection[tuple[str, dict[str, Figure]]], digits: dict[str, int]) -> list[list[str]]:
+    columns = [name for name in digits if any(name in each for _, each in figures)] or [next(iter(digits))]
+    body = [[label, *(_cell(each.get(name), digits[name]) for name in columns)] for label, each in figures]
+    return [["", *columns], *body]
+
+
+def _cell(figure: Figure | None, digits: int) -> str:
+    if figure is None:
+        return "n/a"
+    interval = "" if figure.low is None else f" [{figure.low:.{digits}f}, {figure.high:.{digits}f}]"
+    return f"{figure.value:.{digits}f}{interval}"
