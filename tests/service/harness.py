@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 
 from polystain_worker.database import Database
+from tests.stack.servers import stored_keys
 
 KEY = "test-key"
 WEBHOOK_SECRET = "whsec_dGVzdC1zZWNyZXQtdGVzdC1zZWNyZXQtdGVzdA=="
@@ -27,6 +28,11 @@ def eventually(condition, seconds=60, pause=0.05):
         assert time.monotonic() < deadline, f"not within {seconds} s"
         time.sleep(pause)
     return value
+
+
+def refusal(reply):
+    assert reply.headers["Content-Type"] == "application/problem+json", reply.text
+    return reply.status_code, reply.json()["code"]
 
 
 def children(process):
@@ -143,6 +149,23 @@ class Service:
     def log_lines(self, **wanted):
         lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
         return [line for line in lines if wanted.items() <= line.items()]
+
+    def stored_keys(self):
+        if "POLYSTAIN_STORAGE_URL" in self.env:
+            return stored_keys(self.env)
+        root = self.data / "objects"
+        return {
+            str(Path(folder, name).relative_to(root)) for folder, _, names in os.walk(root) for name in names
+        }
+
+    def spooled(self):
+        """The files in the scratch folders of the gateway and the workers."""
+        return [
+            name
+            for folder, _, names in os.walk(self.data / "scratch")
+            if "process-" in folder
+            for name in names
+        ]
 
     def database(self):
         return Database(self.env.get("POLYSTAIN_DATABASE_URL", f"sqlite:///{self.data}/polystain.db"))

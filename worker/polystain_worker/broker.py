@@ -44,7 +44,11 @@ class Broker:
 
     def consume(self, work: Callable[[], None], on_shutdown: Callable[[], None], name: str) -> None:
         """Be a Celery worker. The solo pool runs `work` in this process, so nothing forks with torch loaded."""
-        self._celery.task(name=TASK)(lambda: work())
+
+        def woken() -> None:
+            work()
+
+        self._celery.task(name=TASK)(woken)
         signals.setup_logging.connect(
             lambda **_: None, weak=False
         )  # a receiver makes Celery leave ours alone

@@ -41,7 +41,7 @@ class S3Storage:
                 self._bucket,
                 self._prefix + key,
                 Config=_TRANSFER,
-                Callback=pulse and (lambda _bytes: pulse()),
+                Callback=(lambda _bytes: pulse()) if pulse else None,
             )
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:

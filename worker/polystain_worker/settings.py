@@ -5,13 +5,17 @@ import socket
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from polystain_models.errors import PolystainError
 
 PREFIX = "POLYSTAIN_"
 GIB = 2**30
+_SCHEMES = {
+    "database_url": ("postgresql://", "postgres://", "postgresql+psycopg://", "sqlite:///"),
+    "broker_url": ("redis://", "rediss://"),
+}
 
 
 class Settings(BaseSettings):
@@ -52,6 +56,14 @@ class Settings(BaseSettings):
         except ValueError:
             pass
         raise ValueError("give whsec_ and base64, such as whsec_$(openssl rand -base64 32)")
+
+    @field_validator("database_url", "broker_url")
+    @classmethod
+    def _check_scheme(cls, url: SecretStr | None, field: ValidationInfo) -> SecretStr | None:
+        schemes = _SCHEMES[str(field.field_name)]
+        if url and not url.get_secret_value().startswith(schemes):
+            raise ValueError(f"must start with {' or '.join(schemes)}")
+        return url
 
     @field_validator("part_px")
     @classmethod

@@ -30,7 +30,7 @@ class Supervisor:
         self._stopping = threading.Event()
         self._child: subprocess.Popen[bytes] | None = None
 
-    def wake(self, _ready_tasks: int) -> None:
+    def wake(self, ready_tasks: int) -> None:
         if self._child and self._child.stdin:
             with suppress(OSError, ValueError):  # full or closed: the worker also looks by itself
                 self._child.stdin.write(b".")

@@ -22,6 +22,13 @@ from polystain_worker.backends import Backends
 from polystain_worker.housekeeping import Housekeeper
 
 SLIDES_STORED_AT_ONCE = 8
+DESCRIPTION = """\
+Every route under `/v1` needs the header `Authorization: Bearer KEY`. A refusal is `application/problem+json`
+with a stable `code`.
+
+    curl -H "Authorization: Bearer $KEY" -F stains=Giemsa -F file=@scan.svs $URL/v1/jobs
+    curl -H "Authorization: Bearer $KEY" "$URL/v1/jobs/$ID?wait=50"
+"""
 
 
 class _Application(FastAPI):
@@ -49,6 +56,7 @@ def create_app(
         title="Polystain",
         version=version("polystain"),
         summary="Virtual stains of H&E slides. Every result is synthetic and is not for diagnosis.",
+        description=DESCRIPTION,
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,

@@ -8,13 +8,12 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from polystain.report import REPORT_FILE
+from polystain_app.browser.replies import report_of, stored
 from polystain_app.gateway import openapi, problems
 from polystain_app.gateway.deps import GatewayDep, JobReader
 from polystain_models.errors import PolystainError
 from polystain_worker import audit, jobs
 from polystain_worker.database import Row
-from polystain_worker.storage import unavailable
-from polystain_worker.tables import UNFINISHED
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -35,14 +34,12 @@ class ResultFile:
 
 
 def result_file(job: Row, name: str) -> ResultFile:
-    if job.status in UNFINISHED:
-        raise PolystainError("job_not_finished", f"the job is {job.status}; poll it with ?wait=50")
-    if job.report:
-        if name == REPORT_FILE:
-            return ResultFile(job.results + name, job.report_bytes, job.report_sha256)
-        for file in job.report["files"]:
-            if file["name"] == name:
-                return ResultFile(job.results + name, file["bytes"], file["sha256"])
+    files = report_of(job).files
+    if name == REPORT_FILE:
+        return ResultFile(job.results + name, job.report_bytes, job.report_sha256)
+    for file in files:
+        if file.name == name:
+            return ResultFile(job.results + name, file.bytes, file.sha256)
     raise PolystainError(
         "not_found", "the job has no such file; its `files` lists them, and its report says why"
     )
@@ -94,8 +91,5 @@ def download_file(
     with backends.database.write() as tx:
         jobs.get(tx, caller.project, job_id)
         audit.record(tx, caller, "download", job_id, name)
-    try:
-        chunks = backends.storage.read(file.key, span.start, span.stop)
-    except FileNotFoundError:
-        raise unavailable("the file is not in it") from None
-    return StreamingResponse(chunks, status, headers)
+    with stored():
+        return StreamingResponse(backends.storage.read(file.key, span.start, span.stop), status, headers)

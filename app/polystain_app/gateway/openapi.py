@@ -8,7 +8,7 @@ from polystain_app.gateway import problems
 from polystain_worker.job_request import PRIORITIES, JobRequest
 
 _BINARY = {"type": "string", "format": "binary"}
-_FILE = {"content": {"*/*": {"schema": {}}}}
+_FILE: dict[str, Any] = {"content": {"*/*": {"schema": {}}}}
 
 
 def _body(content: dict[str, Any]) -> dict[str, Any]:
