@@ -86,7 +86,7 @@ def _read_index(stored: _Object) -> _Index:
 
 
 def _tiff_index(file: "io.BufferedReader[StoredFile]") -> _Index:
-    with TiffFile(file, name="layer.tif") as tiff:
+    with TiffFile(file) as tiff:
         first = tiff.pages.first
         pages = [page.aspage() for page in (*tiff.pages, *(first.pages or ()))]
         size = Size(first.imagewidth, first.imagelength)

@@ -15,7 +15,7 @@ class StoredFile(io.RawIOBase):
     """Blocks are kept, because a parser jumps back and forth, and on S3 each miss is a request."""
 
     def __init__(self, storage: Storage, key: str, size_bytes: int) -> None:
-        self._storage, self._key, self._size = storage, key, size_bytes
+        self._storage, self.name, self._size = storage, key, size_bytes
         self._position = 0
         self._blocks: dict[int, bytes] = {}
 
@@ -47,5 +47,5 @@ class StoredFile(io.RawIOBase):
         if number not in self._blocks:
             start = number * BLOCK_BYTES
             stop = min(start + BLOCK_BYTES, self._size)
-            self._blocks[number] = b"".join(self._storage.read(self._key, start, stop))
+            self._blocks[number] = b"".join(self._storage.read(self.name, start, stop))
         return self._blocks[number]

@@ -6,7 +6,7 @@ import { percent, sentence, timeLeft } from "./format.js";
 // For the errors whose own detail speaks to a programmer, or leaves the next step open.
 const ADVICE = {
   mpp_missing: "Send the slide again and enter its µm/px.",
-  qc_rejected: "The result shows where. To override it here, use “Deliver doubtful stains” under Options.",
+  qc_rejected: "To get the stains all the same, send the slide again with Options › Deliver doubtful stains.",
   source_unreachable: "Check the slide's address, then send the job again.",
   worker_lost: "Send the slide again. If it fails twice, give your administrator the job's id.",
   internal: "Give your administrator the job's id.",
@@ -22,7 +22,8 @@ export const unfinished = (job) => job.status === "queued" || job.status === "ru
 
 export const jobTitle = (job) => job.metadata.accession || `Job …${job.id.slice(-6)}`;
 
-export const failure = ({ code, detail }) => [sentence(detail), ADVICE[code]].filter(Boolean).join(" ");
+export const failure = ({ code, detail }) =>
+  [sentence(detail.replace(/ Set qc to warn.*/, "")), ADVICE[code]].filter(Boolean).join(" ");
 
 export function jobProgress(job) {
   const queued = job.status === "queued";

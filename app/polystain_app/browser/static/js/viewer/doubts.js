@@ -8,7 +8,7 @@ async function fetchDoubts(result) {
   return features.map(({ geometry, properties }) => {
     const [[x, y], , [right, bottom]] = geometry.coordinates[0];
     const box = result.fromSlide({ x, y, width: right - x, height: bottom - y });
-    return { box, stain: properties.stain, confidence: properties.measurements.confidence };
+    return { box, stain: properties.metadata.stain, confidence: properties.measurements.confidence };
   }).sort((one, other) => one.confidence - other.confidence);
 }
 
@@ -22,14 +22,16 @@ export function setUpDoubts(stage) {
       status.value = "This job has no confidence maps.";
       return;
     }
-    const fetched = all ?? await fetchDoubts(result);
-    all ??= fetched;
-    const open = stage.open.filter((pane) => pane.stain).map((pane) => pane.name);
-    const doubts = all.filter(({ stain }) => open.length === 0 || open.includes(stain));
+    if (!all) {
+      const fetched = await fetchDoubts(result);
+      all ??= fetched; // a second press may have been answered first
+    }
+    const closed = stage.panes.filter((pane) => pane.file && !pane.open).map((pane) => pane.name);
+    const doubts = stage.open.some((pane) => pane.file) ? all.filter(({ stain }) => !closed.includes(stain)) : all;
     const last = doubts.indexOf(current);
     current = doubts.at(last < 0 ? 0 : (last + step) % doubts.length);
     if (!current) {
-      status.value = "No region of these stains has low confidence.";
+      status.value = "No region averages a confidence under 0.5.";
       return;
     }
     const label = `${current.stain}, confidence ${current.confidence.toFixed(2)}`;
