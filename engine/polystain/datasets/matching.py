@@ -17,6 +17,7 @@ from polystain.slides.glass import Colour
 LEAST_AGREEMENT = 0.17
 _SURE_MM2 = 0.15
 """Less tissue than this has to agree better: chance agreement falls with the root of the area."""
+_CERTAIN_AGREEMENT = 0.7
 _LEAST_AGREEING = 0.7
 _LEAST_OVERLAP = 0.85
 _CLOSE_AGREEMENT = 0.5
@@ -101,7 +102,7 @@ def _judge(
     needed = max(LEAST_AGREEMENT, chance) * math.sqrt(max(1, _SURE_MM2 / (area_px * (mpp / 1000) ** 2)))
     agreement = correlation(one, other)
     throughout = dice >= _LEAST_OVERLAP and _agreeing_share(one, other, either) >= _LEAST_AGREEING
-    return agreement, agreement >= needed and throughout
+    return agreement, agreement >= min(needed, _CERTAIN_AGREEMENT) and throughout
 
 
 def _agreeing_share(one: Floats, other: Floats, tissue: Floats) -> float:

@@ -23,7 +23,7 @@ def installed() -> bool:
 @dataclass(frozen=True)
 class FeatureNetworks:
     inception: torch.nn.Module
-    resnet: torch.nn.Module
+    resnet: Any
     device: torch.device
     description: str
 
@@ -31,8 +31,8 @@ class FeatureNetworks:
     def load(
         cls, device: torch.device, inception_file: Path | None, resnet_file: Path | None
     ) -> "FeatureNetworks":
-        inception = _network(INCEPTION, inception_file, num_classes=0)
-        resnet = _network(RESNET, resnet_file, features_only=True, out_indices=(1, 2, 3, 4))
+        inception = _network(INCEPTION, inception_file)
+        resnet = _network(RESNET, resnet_file)
         first = "Inception-v3 with the user's weights" if inception_file else f"timm/{INCEPTION}"
         second = "ResNet-50 with the user's weights" if resnet_file else f"timm/{RESNET}"
         return cls(
@@ -53,21 +53,24 @@ class FeatureNetworks:
         mean, deviation = (
             image.new_tensor(each)[:, None, None] for each in (_IMAGENET_MEAN, _IMAGENET_DEVIATION)
         )
-        return [
-            np.asarray(layer[0].mean((1, 2)).cpu().numpy(), np.float64)
-            for layer in self.resnet((image - mean) / deviation)
-        ]
+        stages = self.resnet.forward_intermediates(
+            (image - mean) / deviation, [1, 2, 3, 4], intermediates_only=True
+        )
+        return [np.asarray(stage[0].mean((1, 2)).cpu().numpy(), np.float64) for stage in stages]
 
     def _image(self, rgb: NDArray[np.uint8]) -> torch.Tensor:
         return torch.tensor(rgb, device=self.device).permute(2, 0, 1)[None] / 255
 
 
-def _network(name: str, file: Path | None, **settings: Any) -> torch.nn.Module:
+def _network(name: str, file: Path | None) -> torch.nn.Module:
+    """Whole, and not with `features_only`, under which timm accepts a file whose keys don't fit."""
     import timm
 
     overlay = {"file": str(file)} if file else None
     try:
-        network: torch.nn.Module = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **settings)
+        network: torch.nn.Module = timm.create_model(
+            name, True, pretrained_cfg_overlay=overlay, num_classes=0
+        )
     except Exception as error:  # the hub's client, safetensors and torch each have errors of their own
         source = "the file given" if file else "huggingface.co"
         raise PolystainError(

@@ -73,9 +73,7 @@ def judged_cells(
         # The maps are 0 on glass, which says nothing about the tissue beside it.
         mapped = cell_means(np.maximum.reduce(list(maps.values())) > 0, JUDGED_PX // CELL_PX)
         for name, values in maps.items():
-            cells[name] = (cell_means(values, JUDGED_PX // CELL_PX) / np.maximum(mapped, 1e-6))[
-                :rows, :columns
-            ]
+            cells[name] = np.divide(cell_means(values, JUDGED_PX // CELL_PX), mapped + 1e-9)[:rows, :columns]
     kept = cell_means(tissue, JUDGED_PX) >= _LEAST_TISSUE
     return {name: values[kept] for name, values in cells.items()}
 
