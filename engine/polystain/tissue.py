@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -32,6 +33,7 @@ BLACK = 6
 """Up to here a cell is the filling of an unscanned area."""
 MIN_GRAIN = 5.0
 """The deviation of green within a cell. Glass stays near 2, and the palest tissue is near 10."""
+MEMBRANE_DEPTH = 0.035
 MIN_PIECE_CELLS = 6
 FAT_CELLS = 11
 """Gaps in tissue up to this wide belong to it: fat cells and small lumina."""
@@ -72,7 +74,7 @@ class _Shades:
     stained: NDArray[np.bool_]
     """Clearly coloured. Shadows, dust and bubbles are grey."""
     faint: NDArray[np.bool_]
-    """A trace of pink or purple, as in pale tissue, but also in the glow beside dark tissue."""
+    """A trace of pink or purple, as in pale tissue and fat, but also in the glow beside dark tissue."""
     dim: NDArray[np.bool_]
     opaque: NDArray[np.bool_]
 
@@ -83,10 +85,11 @@ def _shades(cells: NDArray[np.uint8], glass_rgb: Colour) -> _Shades:
     red, green, blue = cv2.split(cv2.LUT(cells, np.maximum(density_of, 0)[None]))
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     pink = green - least  # both haematoxylin and eosin absorb green most
-    dim = (most > 0.03) & (cv2.inRange(cells, (0, 0, 0), (BLACK,) * 3) == 0)
+    scanned = cv2.inRange(cells, (0, 0, 0), (BLACK,) * 3) == 0
+    dim = scanned & (most > 0.03)
     return _Shades(
         stained=dim & ((pink > 0.035) | (most - least > 0.06)),
-        faint=dim & (pink > 0.012) & (green == most),
+        faint=scanned & (pink > 0.007) & (green == most),
         dim=dim,
         opaque=dim & (least > 0.35),
     )
@@ -94,20 +97,29 @@ def _shades(cells: NDArray[np.uint8], glass_rgb: Colour) -> _Shades:
 
 def tissue_cells(rgb: NDArray[np.uint8], glass_rgb: Colour) -> NDArray[np.bool_]:
     """For each cell of an image whose sides are whole cells. A cell depends on two cells around it."""
-    grid = rgb.shape[1] // CELL_PX, rgb.shape[0] // CELL_PX
-    cells = np.asarray(cv2.resize(rgb, grid, interpolation=cv2.INTER_AREA), np.uint8)
     green = cv2.extractChannel(rgb, 1).astype(np.float32)
-    mean, mean_square = (
-        cv2.resize(each, grid, interpolation=cv2.INTER_AREA) for each in (green, green * green)
-    )
-    grainy = mean_square - mean * mean > MIN_GRAIN**2
-    shades = _shades(cells, glass_rgb)
+    mean = _cell_means(green)
+    grainy = _cell_means(green * green) - mean**2 > MIN_GRAIN**2
+    shades = _shades(_cell_means(rgb), glass_rgb)
     coloured = shades.stained | (shades.faint & grainy)
     found = coloured | shades.opaque | (shades.dim & grainy)
     # Dust lies alone and a bubble's rim is a line, so what is grey counts only in company.
     company = _company(found)
     kept = (shades.stained & (company >= 2)) | (coloured & (company >= 4)) | (found & (company >= 7))
-    return _grown(kept, 3)  # the cells around tissue hold its thin edge
+    # The cells around tissue hold its thin edge.
+    return _grown(kept, 3) | (_company(_crossed(green, mean), 5) >= 10)
+
+
+def _crossed(green: NDArray[np.float32], mean: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Cells that a dark line crosses. Fat is glass with a net of them, too thin to tint a cell."""
+    halved = cv2.resize(green, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    side = CELL_PX // 2
+    darkest, brightest = (
+        extreme(halved, np.ones((side, side), np.uint8), anchor=(0, 0))[::side, ::side]
+        for extreme in (cv2.erode, cv2.dilate)
+    )
+    # Noise reaches as far above the mean as below it.
+    return np.asarray(mean - darkest > np.maximum(MEMBRANE_DEPTH * mean, 1.7 * (brightest - mean)))
 
 
 def survey(view: View, tick: Callable[[float], None] = lambda share: None) -> Survey:
@@ -153,12 +165,12 @@ def survey(view: View, tick: Callable[[float], None] = lambda share: None) -> Su
 
 
 def _pieces(cells: NDArray[np.uint8], glass_rgb: Colour) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Tissue with its small gaps and without specks; and that with whatever is dim nearby."""
+    """Tissue with its small gaps and without specks; and that with whatever may be faded tissue or fat."""
     shades = _shades(cells, glass_rgb)
-    if not shades.dim.any():
+    if not (shades.dim | shades.faint).any():
         return shades.dim, shades.dim
     uneven = ~flat(cells)
-    coloured = shades.stained | (shades.faint & uneven & (_company(shades.faint) >= 5))
+    coloured = shades.stained | (shades.faint & shades.dim & uneven & (_company(shades.faint) >= 7))
     found = coloured | shades.opaque
     count, pieces = cv2.connectedComponents(_grown(found, 3).view(np.uint8))
     labels = np.asarray(pieces, np.int32)
@@ -168,12 +180,22 @@ def _pieces(cells: NDArray[np.uint8], glass_rgb: Colour) -> tuple[NDArray[np.boo
     # Padded, or the gap between tissue and the image's edge would close too.
     closed = cv2.morphologyEx(np.pad(kept, FAT_CELLS).view(np.uint8), cv2.MORPH_CLOSE, disc)
     tissue = closed[FAT_CELLS:-FAT_CELLS, FAT_CELLS:-FAT_CELLS] > 0
-    return tissue, tissue | (_grown(kept, 2 * FADE_CELLS + 1) & shades.dim & uneven)
+    faded = _grown(kept, 2 * FADE_CELLS + 1) & shades.dim & uneven
+    fat = shades.faint & uneven
+    return tissue, tissue | faded | (fat & (_company(fat) >= 4))
 
 
-def _company(mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """How many of the nine cells around each are set."""
-    counts = cv2.boxFilter(mask.view(np.uint8), -1, (3, 3), normalize=False, borderType=cv2.BORDER_REPLICATE)
+def _cell_means(pixels: NDArray[Any]) -> NDArray[Any]:
+    for _ in range(CELL_PX.bit_length() - 1):  # OpenCV halves much faster than it divides by 16
+        pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return pixels
+
+
+def _company(mask: NDArray[np.bool_], side: int = 3) -> NDArray[np.uint8]:
+    """How many cells of the square around each are set."""
+    counts = cv2.boxFilter(
+        mask.view(np.uint8), -1, (side, side), normalize=False, borderType=cv2.BORDER_REPLICATE
+    )
     return np.asarray(counts, np.uint8)
 
 

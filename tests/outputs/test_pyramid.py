@@ -21,7 +21,7 @@ from pydicom.encaps import get_frame
 
 from polystain import PolystainError
 from polystain.geometry import Region, Size
-from polystain.outputs import pyramid, tiff
+from polystain.outputs import dicom, pyramid, tiff
 from polystain.outputs.layers import Layer
 from polystain.outputs.parts import PartWriter, read_note
 from polystain.outputs.provenance import NOTICE, read_provenance
@@ -134,6 +134,8 @@ def test_ome_tiff_meets_the_schema(tmp_path, parts):
         assert (pixels["PhysicalSizeX"], pixels["PhysicalSizeYUnit"]) == (0.4661, "µm")
         assert (path.name, len(file.pages), len(file.series[0].levels)) == ("VIRTUAL-PAS.ome.tif", 1, 4)
         assert read_provenance(file.ome_metadata) == PROVENANCE
+        # Bio-Formats misreads character references, and YCbCr that is not subsampled.
+        assert "&#" not in file.ome_metadata and file.pages.first.photometric == tifffile.PHOTOMETRIC.RGB
 
 
 def test_dicom_is_marked_synthetic_and_holds_the_tiffs_own_tiles(tmp_path, parts):
@@ -183,6 +185,13 @@ def test_offsets_past_4_gb_are_valid(tmp_path, parts, stain, monkeypatch):
         psnr(np.asarray(openslide.OpenSlide(path).read_region((0, 0), 0, (1110, 1484)))[..., :3], stain) > 40
     )
     path.unlink()
+
+
+def test_dicom_past_the_basic_offset_table_has_an_extended_one(tmp_path, parts, stain, monkeypatch):
+    monkeypatch.setattr(dicom, "BASIC_TABLE_REACH_BYTES", 1000)
+    finest = write_layer(STAIN, parts, tmp_path, "dicom", {})[0]
+    assert len(pydicom.dcmread(finest).ExtendedOffsetTable) == 8 * 30
+    assert psnr(samples.read_all(finest, at=STAIN.mpp).rgb, stain) > 40
 
 
 def test_ten_gigapixels_of_glass_cost_only_their_tables(tmp_path, stain):

@@ -20,6 +20,7 @@ from polystain.slides.view import View
 from tests.data import DEMO_SLIDE
 
 GLASS = (244, 243, 243)
+WAVE_UM = 40
 
 
 @cache
@@ -41,6 +42,13 @@ def tissue(width=300, height=260):
 def glass(width=512, height=512, colour=GLASS):
     noise = np.random.default_rng(0).normal(0, 1.5, (height, width, 1))
     return np.clip(noise + colour, 0, 255).astype(np.uint8)
+
+
+def waves(width, height, mpp_x, mpp_y, left_um=0.0, top_um=0.0):
+    """Red tells the place across and green the place down: 1 µm is up to 16 grey levels."""
+    x, y = left_um + (np.arange(width) + 0.5) * mpp_x, top_um + (np.arange(height)[:, None] + 0.5) * mpp_y
+    red, green = (128 + 100 * np.sin(2 * np.pi * each / WAVE_UM) for each in (x, y))
+    return np.rint(np.dstack(np.broadcast_arrays(red, green, 128))).astype(np.uint8)
 
 
 def read_all(path, mpp=None, at=1.0):

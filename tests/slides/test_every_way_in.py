@@ -18,6 +18,7 @@ from polystain import PolystainError, Stainer
 from polystain.maps import NOT_STAINED_RGB
 from polystain_app.cli.main import main
 from tests.data import reference
+from tests.service.harness import Service
 from tests.slides import samples
 from tests.slides.samples import difference, holding, picture, svs, tiff, tissue
 
@@ -62,7 +63,28 @@ def command(small_bundle, monkeypatch, capfd):
     return run
 
 
-@pytest.fixture(params=["library", pytest.param("command", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module")
+def http(tmp_path_factory, small_bundle):
+    def run(path, out, fields):
+        upload = samples.zipped(out.with_name("upload"), path) if path.is_dir() else path
+        reply = service.post(upload, name=f"Jane Roe {path.name}", **fields)
+        assert reply.status_code < 500, reply.text
+        job = service.finished(reply.json()) if reply.status_code == 202 else {"error": reply.json()}
+        assert "Roe" not in service.log.read_text()
+        if job["error"]:
+            raise PolystainError(job["error"]["code"], job["error"]["detail"])
+        out.mkdir()
+        (out / "report.json").write_text(json.dumps(job["report"]))
+        for file in job["files"]:
+            (out / file["name"]).write_bytes(service.http.get(file["url"]).raise_for_status().content)
+
+    with Service(tmp_path_factory.mktemp("service"), small_bundle.parent) as service:
+        yield run
+
+
+@pytest.fixture(
+    params=["library", *(pytest.param(way, marks=pytest.mark.slow) for way in ("command", "http"))]
+)
 def stain(request, tmp_path_factory):
     way = request.getfixturevalue(request.param)
 

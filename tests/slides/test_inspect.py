@@ -14,10 +14,20 @@ def inspect(path, *options):
 
 
 def test_a_slide_shows_its_geometry_and_no_header_text(tmp_path):
-    assert (
-        inspect(DEMO_SLIDE).split()
-        == ["format", "aperio", "size", "2220", "×", "2967", "px", "µm/px", "0.499", "(vendor)", "levels", "1x"]
-    )
+    assert inspect(DEMO_SLIDE).split() == [
+        "format",
+        "aperio",
+        "size",
+        "2220",
+        "×",
+        "2967",
+        "px",
+        "µm/px",
+        "0.499",
+        "(vendor)",
+        "levels",
+        "1x",
+    ]
     assert "Roe" not in inspect(samples.svs(tmp_path / "a", samples.tissue()), "--json")
     assert "--mpp" in inspect(samples.picture(tmp_path / "b", samples.tissue()))
     assert "640, 1152" in inspect(samples.mirax(tmp_path, samples.tissue()))

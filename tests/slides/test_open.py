@@ -73,6 +73,16 @@ def test_the_name_does_not_choose_the_reader(tmp_path, name, write):
     assert (read_all(write(tmp_path / name, tissue()), 1.0).rgb == tissue()).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_a_large_tiff_may_be_one_strip(tmp_path, compression):
+    rgb = tissue(6000, 5000)
+    with open_slide(
+        tiff(tmp_path / "a", rgb, tile=None, rowsperstrip=5000, compression=compression)
+    ) as slide:
+        assert (slide.read_level(0, Region(5900, 4900, 100, 100)).rgb == rgb[4900:, 5900:]).all()
+
+
 def test_an_overwritten_file_is_read_afresh(tmp_path):
     read_all(picture(tmp_path / "a.png", tissue()), 1.0)
     assert (read_all(picture(tmp_path / "a.png", 255 - tissue()), 1.0).rgb == 255 - tissue()).all()

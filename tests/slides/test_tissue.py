@@ -21,11 +21,11 @@ def pale(rgb, strength):
     return (samples.GLASS * (rgb / samples.GLASS) ** strength).astype(np.uint8)
 
 
-def fat():
+def fat(membrane=(225, 165, 205), width=2):
     rgb = samples.glass(256, 256)
     for y in range(0, 300, 60):
         for x in range(y % 120 // 2, 300, 68):
-            cv2.circle(rgb, (x, y), 35, (225, 165, 205), 2)
+            cv2.circle(rgb, (x, y), 35, membrane, width)
     return rgb
 
 
@@ -64,6 +64,20 @@ def test_an_image_without_glass_is_all_tissue(kind):
     found = surveyed(rgb)
     assert min(found.glass_rgb) >= 240
     assert tissue_cells(rgb, found.glass_rgb).mean() > COVERED[kind]
+
+
+def test_fat_with_the_thinnest_membranes_is_tissue_and_noisy_glass_is_not():
+    noisy = (
+        np.clip(np.random.default_rng(0).normal(235, 6, (256, 256, 1)), 0, 255).astype(np.uint8).repeat(3, 2)
+    )
+    assert tissue_cells(fat((228, 214, 224), 1), samples.GLASS).mean() > 0.9
+    assert not tissue_cells(noisy, (235, 235, 235)).any()
+
+
+def test_real_pale_stroma_is_not_taken_for_the_glass():
+    with open_slide(reference("atlas/slides/kidney/HE.tif")) as slide:
+        view = View(slide, slide.info.mpp, Region(18432, 5632, 256, 256))
+        assert tissue_cells(view.read(view.size.region).rgb, survey(view).glass_rgb).mean() > 0.95
 
 
 @pytest.mark.parametrize("filling", [0, 255])

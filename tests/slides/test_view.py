@@ -13,16 +13,7 @@ from polystain.slides import slide as slide_module
 from polystain.slides.open import array_slide, open_slide
 from polystain.slides.view import View
 from tests.slides import samples
-from tests.slides.samples import difference, tiff, tissue
-
-WAVE_UM = 40
-
-
-def waves(width, height, mpp_x, mpp_y, left_um=0.0, top_um=0.0):
-    """Red tells the place across and green the place down: 1 µm is up to 16 grey levels."""
-    x, y = left_um + (np.arange(width) + 0.5) * mpp_x, top_um + (np.arange(height)[:, None] + 0.5) * mpp_y
-    red, green = (128 + 100 * np.sin(2 * np.pi * each / WAVE_UM) for each in (x, y))
-    return np.rint(np.dstack(np.broadcast_arrays(red, green, 128))).astype(np.uint8)
+from tests.slides.samples import difference, tiff, tissue, waves
 
 
 @st.composite

@@ -27,6 +27,7 @@ from polystain_models.errors import PolystainError
 
 PIXEL_DATA = struct.pack("<HH2sHI", 0x7FE0, 0x0010, b"OB", 0, 0xFFFFFFFF)
 ITEM = struct.Struct("<HHI")
+BASIC_TABLE_REACH_BYTES = 1 << 32
 SECTION_UM = 4.0
 """The standard wants a thickness; this is a usual one."""
 
@@ -56,7 +57,7 @@ def _write_instance(file: BinaryIO, dataset: Dataset, table: TileTable, store: B
     even_lengths = (table.lengths + table.lengths % 2).ravel()
     starts = np.cumsum(even_lengths + ITEM.size) - (even_lengths + ITEM.size)
     basic_table = b""
-    if starts[-1] < 2**32:
+    if starts[-1] < BASIC_TABLE_REACH_BYTES:
         basic_table = starts.astype("<u4").tobytes()
     else:
         dataset.ExtendedOffsetTable = starts.astype("<u8").tobytes()
@@ -140,8 +141,8 @@ def _series(layer: Layer, study: str, provenance: dict[str, str]) -> Dataset:
                 ColorSpace="SRGB",
             )
         ],
-        # Frames. The standard names all YCbCr baseline JPEG so, whatever its subsampling.
-        PhotometricInterpretation="YBR_FULL_422",
+        # Frames
+        PhotometricInterpretation="RGB",
         SamplesPerPixel=3,
         PlanarConfiguration=0,
         Rows=TILE_PX,

@@ -11,8 +11,9 @@ from polystain.geometry import Region, Size
 from polystain_models.schema import Record
 
 TILE_PX = 256
-JPEG_QUALITY = 96
-"""With chroma at full resolution: at 1 µm/px a nucleus is a few pixels wide, and its colour is the result."""
+JPEG_QUALITY = 94
+"""Of RGB itself, not YCbCr. At 1 µm/px a nucleus is a few pixels wide, so subsampled chroma costs 6 dB or more,
+and Bio-Formats converts YCbCr that is not subsampled twice, which turns the whole stain magenta."""
 
 GLASS = 0
 NOT_STAINED = 1
@@ -60,9 +61,8 @@ class Layer(Record):
         pixels = np.ascontiguousarray(pixels)
         if self.lossless:
             return zlib.compress(pixels.data, 3)
-        return bytes(
-            imagecodecs.jpeg8_encode(pixels, JPEG_QUALITY, subsampling="444" if bands == 3 else None)
-        )
+        space = "RGB" if bands == 3 else "GRAYSCALE"
+        return bytes(imagecodecs.jpeg8_encode(pixels, JPEG_QUALITY, colorspace=space, outcolorspace=space))
 
     def decode(self, data: bytes) -> NDArray[np.uint8]:
         flat = (

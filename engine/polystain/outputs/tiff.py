@@ -62,14 +62,13 @@ def _tags(layer: Layer, level: int, table: TileTable) -> Tags:
     # A rational's two halves have 32 bits each.
     px_per_cm = Fraction(1e4 / (layer.mpp * 2**level))
     px_per_cm = px_per_cm.limit_denominator(2**31 // (int(px_per_cm) + 1))
-    colour = PHOTOMETRIC.RGB if layer.lossless else PHOTOMETRIC.YCBCR
-    tags: Tags = {
+    return {
         "NewSubfileType": (LONG, int(level > 0)),
         "ImageWidth": (LONG, size.width),
         "ImageLength": (LONG, size.height),
         "BitsPerSample": (SHORT, [8] * bands),
         "Compression": (SHORT, COMPRESSION.ADOBE_DEFLATE if layer.lossless else COMPRESSION.JPEG),
-        "PhotometricInterpretation": (SHORT, colour if bands == 3 else PHOTOMETRIC.MINISBLACK),
+        "PhotometricInterpretation": (SHORT, PHOTOMETRIC.RGB if bands == 3 else PHOTOMETRIC.MINISBLACK),
         "SamplesPerPixel": (SHORT, bands),
         "XResolution": (RATIONAL, px_per_cm.as_integer_ratio()),
         "YResolution": (RATIONAL, px_per_cm.as_integer_ratio()),
@@ -80,14 +79,11 @@ def _tags(layer: Layer, level: int, table: TileTable) -> Tags:
         "TileOffsets": (DATATYPE.LONG8, table.offsets),
         "TileByteCounts": (LONG, table.lengths),
     }
-    if bands == 3 and not layer.lossless:
-        tags["YCbCrSubSampling"] = SHORT, (1, 1)
-        tags["ReferenceBlackWhite"] = RATIONAL, (0, 1, 255, 1, 128, 1, 255, 1, 128, 1, 255, 1)
-    return tags
 
 
 def _text(text: str) -> tuple[DATATYPE, ArrayLike]:
-    return ASCII, np.frombuffer(text.encode("ascii", "xmlcharrefreplace") + b"\0", np.uint8)
+    # UTF-8, as OME-TIFF asks: Bio-Formats does not read µ from a character reference.
+    return ASCII, np.frombuffer(text.encode() + b"\0", np.uint8)
 
 
 def _write_directory(file: BinaryIO, tags: Tags, following: int) -> int:

@@ -53,10 +53,12 @@ def find_glass(coarse: View, blocks: Iterable[Region]) -> Colour:
     clear = even & ~white & ~pink & (darkest >= DIMMEST_GLASS) & (darkest >= 0.9 * brightest)
     if white.mean() > 0.02 and clear.sum() <= 0.1 * (~white).sum():
         return WHITE, WHITE, WHITE
-    if clear.mean() < 0.01:
+    peak = np.convolve(np.bincount(green[clear], minlength=256), np.ones(3), "same").argmax()
+    # Pale stroma is flat in places too, but then much of the image is brighter than those places.
+    outshone = clear.mean() < 0.3 and ((green > peak + 2) & ~white).mean() > 0.1
+    if clear.mean() < 0.01 or outshone:
         level = max(USUAL_GLASS_RGB[1], round(np.percentile(brightest, 95)))
         return level, level, level
-    peak = np.convolve(np.bincount(green[clear], minlength=256), np.ones(3), "same").argmax()
     glass = np.median(sample[clear & (abs(green - peak) <= 2)], axis=0)
     return round(glass[0]), round(glass[1]), round(glass[2])
 

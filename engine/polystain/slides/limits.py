@@ -19,7 +19,7 @@ MAX_PIXELS = 200 * 10**9
 MAX_SIDE_PX = 2_000_000
 MAX_UNREDUCED_PIXELS = 20 * 10**9
 """Of the coarsest level, all of which is decoded to find the tissue."""
-MAX_UNTILED_PIXELS = 4 * 10**9
+MAX_UNTILED_PIXELS = 2 * 10**9
 MAX_TILE_PIXELS = 64 << 20
 MAX_PIXELS_PER_BYTE = 50_000
 """Even an empty tile of 512 px takes 8 bytes of a TIFF's tables, which is 33,000 px a byte."""
