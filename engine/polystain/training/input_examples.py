@@ -28,7 +28,7 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
     source = draw(data.stained if kind == "not_he" else data.he, 1, rng)
     # Colour, size and exposure must not give away which tiles were spoilt.
     foreign = kind == "other_lab" or (kind not in ("clean", "stain_strength") and rng.random() < 0.5)
-    side_px = min(int(TILE_PX * (rng.uniform(0.75, 1.6) if foreign else 1)), *source[0].read().shape[:2])
+    side_px = min(int(TILE_PX * (0.75 * 2.8 ** rng.random() if foreign else 1)), *source[0].read().shape[:2])
     rgb = cv2.resize(cut(source, side_px, rng)[0], (TILE_PX, TILE_PX), interpolation=cv2.INTER_CUBIC)
     image = to_images(np.asarray(rgb, np.uint8)[None], _CPU)
     darkest = F.avg_pool2d(image.min(1).values, CELL_PX // 2)
@@ -37,7 +37,7 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
     if kind == "counterstain":
         image, kind = _counterstained(image, rng), "not_he"
     elif kind == "not_he":
-        image = recolour(image, 1.2 if foreign else 0.5)
+        image = recolour(image, 0.5)
     elif kind == "other_lab" and rng.random() < 0.15:
         image = _featureless(image, rng)
     else:
@@ -53,12 +53,14 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
         labels[(share > 0.5) & (tissue | (kind in ("ink", "droplet")))] = 1 + FAULTS.index(kind)
     if foreign and rng.random() < 0.25:  # a dim lamp
         spoilt = (spoilt + 1) * rng.uniform(0.55, 1) - 1
-    return _rescan(spoilt, rng), labels
+    return _rescan(spoilt, 1.5 if foreign and kind not in ("blur", "not_he") else 0.5, rng), labels
 
 
 def _from_another_lab(image: Tensor, rng: Rng) -> Tensor:
     for _ in range(5):
         varied = density(recolour(scale_dyes(image, *np.exp(rng.uniform(-0.6, 0.6, 2))), 2))
+        typical = varied.mean().clamp(min=0.2)
+        varied = typical * (varied.clamp(min=0) / typical) ** rng.uniform(0.85, 1.6)  # the scanner's contrast
         # From violet to salmon.
         varied = varied * torch.tensor(
             np.exp([rng.uniform(-0.3, 0.1), 0, rng.uniform(-0.7, 0.25)])
@@ -98,9 +100,9 @@ def _counterstained(image: Tensor, rng: Rng) -> Tensor:
     )
 
 
-def _rescan(image: Tensor, rng: Rng) -> Tensor:
-    """Scanners differ a little in sharpness, and in how hard they compress."""
-    image = image.lerp(soften(image, 0.9), rng.uniform(-0.5, 0.55))
+def _rescan(image: Tensor, sharpening: float, rng: Rng) -> Tensor:
+    """Scanners differ in sharpness, and in how hard they compress."""
+    image = image.lerp(soften(image, 0.9), rng.uniform(-sharpening, 0.55))
     pixels = to_bytes(image).contiguous().numpy()
     if rng.random() < 0.5:
         _, jpeg = cv2.imencode(

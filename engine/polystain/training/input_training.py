@@ -22,6 +22,8 @@ from polystain_models.networks.compact import InputDiscriminator
 
 BATCH = ("clean",) * 3 + ("other_lab",) * 4 + FAULTS + ("stain_strength", "not_he", "counterstain")
 LEARNING_RATE = 2e-3
+REFUSAL_COST = 3
+"""Real labs differ in more ways than the imagined ones, so a doubtful case is pushed towards "H&E"."""
 
 
 def train_input_discriminator(
@@ -64,4 +66,4 @@ def _fault_loss(logits: Tensor, labels: Tensor) -> Tensor:
         chances, labels.masked_fill(labels == OTHER_LAB, 0), reduction="none", ignore_index=UNJUDGED
     )
     tolerated = -torch.logaddexp(chances[:, 0], chances[:, 1 + FAULTS.index(TOLERATED)])
-    return torch.where(labels == OTHER_LAB, tolerated, losses).mean()
+    return torch.where(labels == OTHER_LAB, REFUSAL_COST * tolerated, losses).mean()

@@ -7,6 +7,8 @@ from polystain.trust.signals import CellMap, CellMaps, Signal
 from polystain_models.calibration import StainCalibration
 from polystain_models.manifest import Manifest, Stain
 
+UNMEASURED_CEILING = 0.6
+"""Without pairs, nothing shows that a real-looking picture stains the right places."""
 UNFAMILIAR_CEILING = 0.25
 """No error was ever measured on an unfamiliar slide, so none of its cells may look trustworthy."""
 
@@ -29,8 +31,9 @@ def confidence(manifest: Manifest, stain: Stain, maps: CellMaps, unfamiliar: boo
     scale = stain.calibration or _UNCALIBRATED
     logit = scale.bias + scale.realism_weight * maps[Signal(stain.name, "realism")]
     if stain.error_head:
-        logit += scale.error_weight * maps[Signal(stain.name, "error")]
-    chance = _sigmoid(logit)
+        chance = _sigmoid(logit + scale.error_weight * maps[Signal(stain.name, "error")])
+    else:
+        chance = _sigmoid(logit) * UNMEASURED_CEILING
     # The error was measured on clean, familiar tissue. Each factor is 1 there and falls to 0 away from it.
     if scale.unfamiliar_below is not None:
         margin = maps[Signal(stain.name, "familiarity")] - scale.unfamiliar_below
