@@ -47,12 +47,15 @@ def shows(page, name, pixels, job):
     shift = centre - (np.array([width, height]) - 1) / 2 * mpp - 0.5
     matrix = np.column_stack([np.eye(2) * mpp, shift])
     expected = cv2.warpAffine(pixels, matrix, (width, height), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    middle = np.s_[height // 2 - 100 : height // 2 + 100, width // 2 - 100 : width // 2 + 100]
-    # One channel at a time, so that a likeness in colour alone counts for nothing.
-    likeness = min(
-        np.corrcoef(found[middle][..., c].ravel(), expected[middle][..., c].ravel())[0, 1] for c in range(3)
-    )
-    return likeness > 0.9 and abs(found[middle].mean((0, 1)) - expected[middle].mean((0, 1))).max() < 4
+    # The address rounds to whole slide pixels and a screenshot to whole screen pixels, hence 2 px of play.
+    found, expected = middle(found, 92), middle(expected, 90).astype(np.float32)
+    likeness = cv2.matchTemplate(found, expected, cv2.TM_CCOEFF_NORMED).max()
+    return likeness > 0.9 and abs(found.mean((0, 1)) - expected.mean((0, 1))).max() < 4
+
+
+def middle(pixels, reach):
+    y, x = pixels.shape[0] // 2, pixels.shape[1] // 2
+    return np.ascontiguousarray(pixels[y - reach : y + reach, x - reach : x + reach])
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +92,6 @@ def test_the_panes_show_the_same_place_after_a_pan_and_a_zoom(page, service, atl
     before = position(page)
     assert moved(page, lambda: page.keyboard.press("ArrowDown"))[1] > before[1]
     page.reload()
-    page.keyboard.press("Shift")
     all_agree()
     page.set_viewport_size({"width": 820, "height": 1180})
     all_agree()

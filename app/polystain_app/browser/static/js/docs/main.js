@@ -39,7 +39,7 @@ fill(byId("contents"), [...groups].map(([tag, operations]) => [
 ]));
 fill(byId("operations"),
   h("h1", null, `${info.title} API `, h("span.badge", null, info.version)),
-  markdown(info.description ?? ""),
+  markdown([info.summary, info.description].join("\n\n")),
   [...groups].map(([tag, operations]) => [h("h2", null, tag), operations.map(section)]),
   h("h2", null, "Records"),
   Object.entries(components.schemas).map(([name, schema]) => h("section.card.stack", { id: name },

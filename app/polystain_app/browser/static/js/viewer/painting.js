@@ -61,7 +61,7 @@ export function drawMark(context, camera, { box, kind, label }) {
     context.strokeRect(x, y, width, height);
   }
   if (!label) return;
-  context.font = "600 12px system-ui, sans-serif";
+  context.font = `600 12px ${getComputedStyle(context.canvas).fontFamily}`;
   context.fillStyle = MARK_COLOURS[kind];
   context.fillRect(x - 1, y - 19, context.measureText(label).width + 12, 19);
   context.fillStyle = "#fff";
