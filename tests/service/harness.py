@@ -1,5 +1,7 @@
 """Real services for tests: `polystain serve` and `polystain worker` as processes on loopback."""
 
+import hashlib
+import io
 import json
 import os
 import signal
@@ -8,11 +10,15 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+import tifffile
+from sqlalchemy import select
 
+from polystain_worker import tables
 from polystain_worker.database import Database
 from tests.stack.servers import stored_keys
 
@@ -96,6 +102,32 @@ class Service:
     def start_worker(self):
         return self._spawn("worker")
 
+    def worker_child(self, process):
+        """The pid of the worker process under `process`, and its name in the log and the database."""
+        for pid in children(process):
+            with suppress(OSError):
+                last = Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0").rpartition("\0")[2]
+                if last.startswith("worker_"):
+                    return pid, last
+        return None, "none yet"
+
+    def freeze_at_work(self, worker, **wanted):
+        """Freeze a `polystain worker` at a moment when it holds a task, and return that task's row."""
+
+        def attempt():
+            self.kill(worker, signal.SIGSTOP)
+            time.sleep(0.1)  # a commit that it has sent may still land
+            if task := self.task(state="running", worker=self.worker_child(worker)[1], **wanted):
+                return task
+            self.kill(worker, signal.SIGCONT)
+            return None
+
+        return eventually(attempt, 180, 0.3)
+
+    def task(self, **wanted):
+        with self.database.read() as tx:
+            return tx.first(select(tables.tasks).filter_by(**wanted))
+
     def await_workers(self, count):
         """Until that many worker processes have said that they are ready, restarted ones included."""
         eventually(lambda: self.log.read_text().count('"worker ready"') >= count, 180, 0.2)
@@ -137,7 +169,8 @@ class Service:
         return self.http.get(f"/v1/jobs/{job['id']}").raise_for_status().json()
 
     def finished(self, job):
-        job = self.http.get(f"/v1/jobs/{job['id']}", params={"wait": 110}).raise_for_status().json()
+        reply = self.http.get(f"/v1/jobs/{job['id']}", params={"wait": 300}, timeout=320)
+        job = reply.raise_for_status().json()
         assert job["finished_at"], job
         return job
 
@@ -145,6 +178,21 @@ class Service:
         job = self.finished(self.submit(slide, **fields))
         assert job["status"] == "succeeded", job["error"]
         return job
+
+    def pixels(self, job):
+        """A hash of every level of each of the job's TIFFs."""
+        hashes = {}
+        for file in job["files"]:
+            if file["name"].endswith(".tif"):
+                content = self.http.get(file["url"]).raise_for_status().content
+                levels = [page.asarray().tobytes() for page in tifffile.TiffFile(io.BytesIO(content)).pages]
+                hashes[file["name"]] = hashlib.sha256(b"".join(levels)).hexdigest()
+        assert hashes
+        return hashes
+
+    def parts(self, job, message):
+        """The log lines with that message about the job's parts."""
+        return self.log_lines(job_id=job["id"], task="part", message=message)
 
     def log_lines(self, **wanted):
         lines = [json.loads(line) for line in self.log.read_text().split("\n")[:-1]]
@@ -167,6 +215,7 @@ class Service:
             for name in names
         ]
 
+    @cached_property
     def database(self):
         return Database(self.env.get("POLYSTAIN_DATABASE_URL", f"sqlite:///{self.data}/polystain.db"))
 

@@ -9,6 +9,9 @@ from tests.data import DEMO_SLIDE
 # The demo slide, declared coarser than it is, so that it keeps a worker busy for many seconds.
 LONG_JOB = {"mpp": "2.5", "stains": "A,B", "tiling": "windows"}
 
+# Six parts of 1024 px or less, in a strip across the tissue.
+STRIP_JOB = {"mpp": "2.5", "region": "900,500,48,2400"}
+
 
 def tissue(side_px=384, x=900, y=1200):
     with openslide.OpenSlide(DEMO_SLIDE) as source:

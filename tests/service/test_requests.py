@@ -55,7 +55,7 @@ def test_a_slide_of_several_files_always_packs_to_the_same_bytes(tmp_path):
     for name in ("scan.mrxs", "scan/Slidedat.ini", "other.mrxs"):
         (tmp_path / name).write_text(name)
     files = packing.members(tmp_path / "scan.mrxs")
-    assert set(files) == {"scan.mrxs", "scan/Slidedat.ini"}
+    assert set(files) == {"slide.mrxs", "slide/Slidedat.ini"}
     packing.pack(files, tmp_path / "1.zip")
     (tmp_path / "scan.mrxs").touch()
     packing.pack(files, tmp_path / "2.zip")

@@ -9,12 +9,16 @@ from pathlib import Path
 def members(slide: Path) -> dict[str, Path]:
     """The files of a folder, or of a `.mrxs` and its folder, by their names in the ZIP. Empty for one file."""
     if slide.is_dir():
-        root, files = slide, [*slide.rglob("*")]
-    elif slide.suffix.lower() == ".mrxs" and slide.with_suffix("").is_dir():
-        root, files = slide.parent, [slide, *slide.with_suffix("").rglob("*")]
-    else:
-        return {}
-    return {file.relative_to(root).as_posix(): file for file in sorted(files) if file.is_file()}
+        return _files(slide, "")
+    if slide.suffix.lower() == ".mrxs" and slide.with_suffix("").is_dir():
+        # Renamed, because a slide's name can be a patient's.
+        return {"slide.mrxs": slide, **_files(slide.with_suffix(""), "slide/")}
+    return {}
+
+
+def _files(folder: Path, prefix: str) -> dict[str, Path]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {prefix + file.relative_to(folder).as_posix(): file for file in files}
 
 
 def pack(files: dict[str, Path], target: Path, pulse: Callable[[], None] | None = None) -> None:

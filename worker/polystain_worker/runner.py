@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TRANSFER_THREADS = 8
+PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
 
 
 class ClaimLost(Exception):
@@ -47,6 +48,8 @@ class Assignment:
     bundle: Bundle
     share: float = 0.0
     lost: bool = False
+    parts_at_once: int = 1
+    """Set by a finished part: how many of its kind this worker can usefully overlap."""
     started: float = field(default_factory=time.monotonic)
     ticked: float = field(default_factory=time.monotonic)
 
@@ -127,10 +130,13 @@ class Runner:
         return len(plan.parts)
 
     def _part(self, task: Assignment, folder: Path) -> int:
+        from polystain.inference.lanes import lanes_for
+
         plan, path = self._stored_plan(task), folder / "part"
         with self._slides.open(task.job, task.tick) as slide:
             task.started = time.monotonic()  # the wait for the slide says nothing about the other parts
-            self._stainer(task).stain_part(slide, plan, task.claim.number, path, task.tick)
+            stainer = self._stainer(task)
+            stainer.stain_part(slide, plan, task.claim.number, path, task.tick)
         self._backends.storage.put(task.claim.part_key, path, task.tick)
 
         def count(tx: Transaction, job: Row) -> None:
@@ -138,6 +144,8 @@ class Runner:
                 jobs.queue_tasks(tx, job.id, "assemble")
 
         self._finish(task, count, sha256_of(path))
+        if plan.tiling.shared:
+            task.parts_at_once = min(PARTS_AT_ONCE[stainer.device.type], lanes_for(stainer.device).count)
         return 0
 
     def _assemble(self, task: Assignment, folder: Path) -> int:

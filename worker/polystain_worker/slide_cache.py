@@ -40,13 +40,13 @@ class SlideCache:
         self._folder = folder
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
-        self._in_use: str | None = None
+        self._in_use: list[str] = []
 
     @contextmanager
     def open(self, job: Row, pulse: Pulse) -> Iterator["Slide"]:
-        """The job's slide, read at the job's µm/px."""
+        """The job's slide, read at the job's µm/px. Once it is open, that job's parts may share it."""
         with self._lock:
-            self._in_use = job.slide_id
+            self._in_use.append(job.slide_id)
         try:
             entry = self._entries.get(job.slide_id) or self._download(job, pulse)
             entry.used = time.monotonic()
@@ -56,7 +56,7 @@ class SlideCache:
                 entry.slide = entry.handles.enter_context(open_slide(entry.path, entry.mpp))
             yield entry.slide
         finally:
-            self._in_use = None
+            self._in_use.remove(job.slide_id)
 
     def tidy(self) -> None:
         """Drop the slides that lie unused, and those that were deleted: no copy may outlive its original."""
@@ -69,7 +69,7 @@ class SlideCache:
             for slide_id in held:
                 entry = self._entries.get(slide_id)
                 stale = entry and (slide_id not in stored or time.monotonic() - entry.used > IDLE_SECONDS)
-                if stale and slide_id != self._in_use:
+                if stale and slide_id not in self._in_use:
                     self._drop(slide_id)
 
     def _download(self, job: Row, pulse: Pulse) -> _Entry:

@@ -61,8 +61,11 @@ def count_ready(tx: Transaction) -> int:
     return int(tx.value(select(func.count()).where(_ready(tx))))
 
 
-def claim(backends: Backends, worker: str, model_hashes: Collection[str]) -> tuple[Claim, Row] | None:
-    """The next task, and its job, among the jobs whose pinned model this worker has."""
+def claim(
+    backends: Backends, worker: str, model_hashes: Collection[str], only_job: str | None = None
+) -> tuple[Claim, Row] | None:
+    """The next task and its job, among the jobs whose pinned model this worker has. With `only_job`, nothing
+    unless it is that job's turn."""
     job_table = tables.jobs
     while True:
         with backends.database.read() as tx:
@@ -73,7 +76,7 @@ def claim(backends: Backends, worker: str, model_hashes: Collection[str]) -> tup
                 .order_by(job_table.c.priority.desc(), job_table.c.id)
                 .limit(1)
             )
-        if job_id is None:
+        if job_id is None or only_job not in (None, job_id):
             return None
         with backends.database.write() as tx:
             job = jobs.lock(tx, job_id)

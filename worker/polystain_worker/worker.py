@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_worker import logs, tasks
 from polystain_worker.backends import OUTAGES, Backends
-from polystain_worker.runner import Assignment, ClaimLost, Runner
+from polystain_worker.runner import PARTS_AT_ONCE, Assignment, ClaimLost, Runner
 from polystain_worker.slide_cache import SlideCache
 
 log = logging.getLogger(__name__)
@@ -38,58 +39,85 @@ class Worker:
         self._slides = SlideCache(backends, scratch)
         self._runner = Runner(backends, self._slides)
         self._claiming = threading.Lock()
-        self._current: Assignment | None = None
+        self._held: dict[tasks.Claim, Assignment] = {}
+        self._threads = ThreadPoolExecutor(max(PARTS_AT_ONCE.values()))
 
     def warm_up(self) -> None:
         self._runner.warm_up()
 
     def drain(self) -> None:
-        """Work until nothing is ready."""
-        try:
-            while assignment := self._claim():
-                claim = assignment.claim
-                with logs.context(
-                    job_id=claim.job_id, task=claim.kind, number=claim.number, attempt=claim.attempt
-                ):
-                    self._work(assignment)
-        except PolystainError as error:
-            log.warning("%s", error)
-        finally:
-            self._current = None
+        """Work until nothing is ready.
+
+        Once it has done one part of a slide, by when the idle workers have taken theirs, a worker overlaps
+        several, so that the device is not idle while a part is stored. It never mixes jobs: if one job kills
+        the process, no other is blamed.
+        """
+        running: set[Future[Assignment]] = set()
+        last: Assignment | None = None
+        while True:
+            at_once = last.parts_at_once if last else 1
+            while len(running) < at_once and (task := self._claim(last.job.id if last and running else None)):
+                running.add(self._threads.submit(self._attend, task))
+                if last is None or task.job.id != last.job.id:
+                    last, at_once = task, 1
+            if not running:
+                return
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in finished:
+                last = future.result()
 
     def watch(self) -> None:
-        """Renew the lease until the worker is told to stop or hangs; then hand its task back and return."""
+        """Renew the leases until the worker is told to stop or hangs; then hand its tasks back and return."""
+        settings = self._backends.settings
         fault, tidied = None, 0.0
         while not self._stopping.wait(BEAT_SECONDS):
-            current = self._current
-            if current and time.monotonic() - current.ticked > self._backends.settings.stall_seconds:
-                log.error("%s made no progress; leaving", current.claim.job_id)
+            held = list(self._held.values())
+            if any(time.monotonic() - task.ticked > settings.stall_seconds for task in held):
+                log.error("%s made no progress; leaving", held[0].job.id)
                 fault = tasks.WORKER_LOST
                 self._stopping.set()
             with suppress(PolystainError):
-                if current:
-                    self._renew(current)
+                if held:
+                    self._renew(held)
                 if time.monotonic() - tidied > IDLE_BEAT_SECONDS:
                     self._slides.tidy()
-                    self._backends.settings.alive_file.touch()
+                    settings.alive_file.touch()
                     tidied = time.monotonic()
         with self._claiming:
             tasks.hand_back_all(self._backends, self.name, fault)
 
-    def _claim(self) -> Assignment | None:
+    def _claim(self, only_job: str | None) -> Assignment | None:
         bundles = {bundle.sha256: bundle for bundle in catalog.installed()}
         with self._claiming:
-            self._current = None
-            if not self._stopping.is_set() and (claimed := tasks.claim(self._backends, self.name, bundles)):
-                claim, job = claimed
-                self._current = Assignment(claim, job, bundles[job.model_sha256])
-            return self._current
+            try:
+                claimed = not self._stopping.is_set() and tasks.claim(
+                    self._backends, self.name, bundles, only_job
+                )
+            except PolystainError as error:
+                log.warning("%s", error)
+                return None
+        if not claimed:
+            return None
+        claim, job = claimed
+        self._held[claim] = Assignment(claim, job, bundles[job.model_sha256])
+        return self._held[claim]
 
-    def _renew(self, assignment: Assignment) -> None:
-        settings = self._backends.settings
-        with self._backends.database.write() as tx:
-            if not tasks.renew(tx, assignment.claim, assignment.share, assignment.seconds, settings):
-                assignment.lost = True
+    def _renew(self, held: list[Assignment]) -> None:
+        for task in held:  # a transaction each: holding one row while waiting for another could deadlock
+            with self._backends.database.write() as tx:
+                if not tasks.renew(tx, task.claim, task.share, task.seconds, self._backends.settings):
+                    task.lost = True
+
+    def _attend(self, task: Assignment) -> Assignment:
+        claim = task.claim
+        with logs.context(
+            worker=self.name, job_id=claim.job_id, task=claim.kind, number=claim.number, attempt=claim.attempt
+        ):
+            try:
+                self._work(task)
+            finally:
+                del self._held[claim]
+        return task
 
     def _work(self, assignment: Assignment) -> None:
         log.info("task started")
