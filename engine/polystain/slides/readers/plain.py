@@ -24,7 +24,8 @@ class PlainReader(Reader):
         # A descriptor, because libvips caches by file name and reads options from brackets in one.
         with path.open("rb") as file:
             source = pyvips.Source.new_from_descriptor(file.fileno())
-        options = {} if page is None else {"page": page}
+        # libvips' own limit takes a strip of 50 MB for damage. `open_tiff` has bounded the strips.
+        options = {} if page is None else {"page": page, "unlimited": True}
         # libjpeg only warns of damaged data, and goes on with wrong pixels.
         fail_on = "warning" if format == "jpeg" else "error"
         try:

@@ -33,6 +33,9 @@ def open_tiff(path: Path) -> Reader:
         if base.is_svs and any(0 in page.databytecounts for page, _ in pages[1:]):
             # Some Aperio scanners leave holes in reduced levels, which OpenSlide fills from finer ones.
             return VendorReader(path, "aperio")
+        for page, _ in pages:
+            if page.is_tiled or page.compression != COMPRESSION.NONE:  # raw strips are read row by row
+                limits.check_pixels(_tile_size(page), limits.MAX_TILE_PIXELS, "one tile or strip")
         spacing = tiff_header.spacing(tiff, base)
         streamed = not base.is_tiled and base.compression in STREAMED
         reader = PlainReader(path, "tiff", base.index) if streamed else TiffReader(path, pages)
@@ -67,8 +70,7 @@ class TiffReader(Reader):
             Level(tiff_header.page_size(page), _tile_size(page), scale) for page, scale in pages
         )
         self.is_colour = _is_colour(self._pages[0])
-        for page, level in zip(self._pages, self.levels, strict=True):
-            limits.check_pixels(level.tile, limits.MAX_TILE_PIXELS, "one tile")
+        for page in self._pages:
             if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):
                 raise corrupt("the TIFF holds fewer tiles than its size declares")
             page.init_decode()
