@@ -11,25 +11,25 @@ from tests.data import DEMO_SLIDE
 from tests.service.harness import Service
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def service(tmp_path_factory, small_bundle):
     with Service(tmp_path_factory.mktemp("service"), small_bundle.parent) as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def job(service):
     """A region, so that the slide plane and the model plane differ in origin as well as in scale."""
     return service.run(DEMO_SLIDE, stains="A,B", region="600,500,1200,1400")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def stranger(service):
     """A client with another project's key."""
     return service.client(service.new_project("other")["key"])
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     """Three held-out pairs of stain A. The "real stain" is the H&E in pure green, which no model gives."""
     folder = tmp_path_factory.mktemp("dataset") / "A"
@@ -44,13 +44,13 @@ def dataset(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def study(service, dataset):
     options = ("--model", "small", "--mpp", 1, "--cases", 2, "--url", service.url, "--json")
     return json.loads(service.cli("rating", "create", dataset, *options).stdout)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
     with chromium() as running:
         yield running

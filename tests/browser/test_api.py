@@ -2,6 +2,7 @@
 
 import csv
 import io
+from contextlib import ExitStack
 from xml.etree import ElementTree
 
 import imagecodecs
@@ -12,8 +13,20 @@ from sqlalchemy import func, select
 
 from polystain_worker.reviews_tables import notes
 from tests.data import DEMO_SLIDE
+from tests.service.harness import Service
+from tests.stack.servers import running_stack
 
 READABLE = ["layers/HE.dzi", "layers/A_files/9/0_0.jpeg", "feedback", "feedback.csv"]
+
+
+@pytest.fixture(scope="module", params=["embedded", pytest.param("stack", marks=pytest.mark.stack)])
+def service(request, tmp_path_factory, small_bundle):
+    with ExitStack() as exits:
+        env = exits.enter_context(running_stack()).env() if request.param == "stack" else None
+        running = exits.enter_context(Service(tmp_path_factory.mktemp("service"), small_bundle.parent, env))
+        if env:
+            running.start_worker()
+        yield running
 
 
 def link_holder(service, link):
@@ -105,7 +118,7 @@ def test_notes_export_as_inert_text_and_go_with_their_job(service):
     assert expected.items() <= rows[0].items()
 
     service.http.delete(path).raise_for_status()
-    with service.database().read() as tx:
+    with service.database.read() as tx:
         assert tx.value(select(func.count()).where(notes.c.job_id == job["id"])) == 0
 
 
@@ -184,3 +197,23 @@ def test_a_page_needs_no_key_and_may_load_nothing_from_other_hosts(service, path
     reply = service.client(None).get(path)
     assert "<title>" in reply.text
     assert reply.headers["content-security-policy"].startswith("default-src 'self';")
+
+
+def test_a_static_file_is_sent_once_and_nothing_beside_them_at_all(service):
+    client = service.client(None)
+    script = client.get("/static/js/dom.js")
+    assert script.headers["content-type"].startswith("text/javascript")
+    assert (
+        client.get("/static/js/dom.js", headers={"If-None-Match": script.headers["etag"]}).status_code == 304
+    )
+    assert client.get("/static/%2e%2e/links.py").status_code == 404
+
+
+def test_deleting_a_study_removes_its_images(service, study):
+    """It comes last, since the tests above share the study."""
+    image = f"{begin(service.http, study, 'Rater')}/cases/1/images/0.png"
+    assert service.http.get(image).status_code == 200
+    assert any(study["id"] in key for key in service.stored_keys())
+    service.http.delete(f"/v1/studies/{study['id']}").raise_for_status()
+    assert service.http.get(image).status_code == 404
+    assert not any(study["id"] in key for key in service.stored_keys())

@@ -6,6 +6,6 @@ from polystain_app.browser import feedback_routes, layer_routes, page_routes, st
 
 
 def include_browser(app: FastAPI) -> None:
+    app.add_route("/static/{name:path}", page_routes.Assets().serve, ["GET"], include_in_schema=False)
     for module in (layer_routes, feedback_routes, study_routes, page_routes):
         app.include_router(module.router)
-    app.mount("/static", page_routes.Assets(directory=page_routes.FOLDER / "static"))

@@ -54,7 +54,8 @@ export class Pane {
     viewer.canvas.ariaLabel = `${this.name} picture. Arrow keys pan; plus and minus zoom.`;
     viewer.canvas.role = "img";
     viewer.addHandler("update-viewport", () => this.paint());
-    viewer.addHandler("tile-load-failed", () => toast(`Part of ${this.name} did not load. Reload the page.`));
+    viewer.addHandler("tile-load-failed", ({ maxReached }) =>
+      maxReached && toast(`Part of ${this.name} did not load. Reload the page.`));
     viewer.addHandler("canvas-press", ({ position }) => (this.pressed = camera.fromScreen(position)));
     viewer.addHandler("canvas-drag", (event) => {
       event.preventDefaultAction = Boolean(this.stage.ondraw);

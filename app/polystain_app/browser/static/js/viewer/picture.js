@@ -22,7 +22,6 @@ export class Picture {
       ajaxHeaders: authorization(),
       autoResize: false,
       animationTime: 0.25,
-      immediateRender: true,
       maxTilesPerFrame: 8,
       tileRetryMax: 2,
       minZoomImageRatio: 0.5,
@@ -42,8 +41,15 @@ export class Picture {
         getTileUrl: (level, x, y) => address(`${result.layerPath(file)}_files/${level}/${x}_${y}.jpeg`),
       },
       opacity: 0,
-      preload: true,
       success: ({ item }) => {
+        // The hidden layer waits for the one on show.
+        item.addHandler("fully-loaded-change", ({ fullyLoaded }) => {
+          if (index !== this.#shown) return;
+          for (const hidden of this.#images.filter((image) => image !== item)) {
+            hidden.setPreload(fullyLoaded);
+            hidden.update(true); // or it would not notice that the view has moved meanwhile
+          }
+        });
         this.#images[index] = item;
         this.show(this.#shown);
         this.follow();
