@@ -1,8 +1,10 @@
 """Leases, fencing and order, on the database itself."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib import import_module
+from itertools import product
 from pkgutil import iter_modules
 
 import pytest
@@ -13,7 +15,7 @@ from sqlalchemy import select, text, update
 import polystain_worker
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
-from polystain_worker import housekeeping, jobs, progress, projects, tables, tasks, webhooks
+from polystain_worker import housekeeping, job_search, jobs, progress, projects, tables, tasks, webhooks
 from polystain_worker.job_request import JobRequest
 
 CALLER = projects.Caller("lab", "test")
@@ -88,6 +90,29 @@ def test_jobs_start_in_the_order_of_their_queue_positions(store):
         assert progress.queue_positions(tx) == {high: 1, first: 2, second: 3, low: 4}
     assert [store.claim().job_id for _ in range(4)] == [high, first, second, low]
     assert store.claim() is None
+
+
+def test_every_way_of_searching_finds_the_same_jobs(store, monkeypatch):
+    chance = random.Random(0)
+    made = [(chance.choice("AB"), chance.choice("xy"), chance.random() < 0.5) for _ in range(16)]
+    ids = [store.accept(stains=stain, metadata={"case": case}) for stain, case, _ in made]
+    with store.write() as tx:
+        for job_id, (_, _, canceled) in zip(ids, made, strict=True):
+            if canceled:
+                jobs.cancel(tx, CALLER, job_id, store.settings)
+    for few, stain, case, canceled in product((0, 2000), (None, "A"), (None, "x"), (None, True)):
+        monkeypatch.setattr(job_search, "FEW_JOBS", few)
+        wanted = job_search.JobFilter(
+            ["canceled"] if canceled else [], None, stain, {"case": case} if case else {}, 0
+        )
+        passing = [
+            job_id
+            for job_id, has in zip(ids[:-1], made, strict=False)
+            if all(want in (None, value) for want, value in zip((stain, case, canceled), has, strict=True))
+        ]
+        with store.read() as tx:
+            assert [row.id for row in job_search.page(tx, "lab", wanted, ids[-1], 5)] == passing[::-1][:5]
+            assert job_search.page(tx, "other", wanted, None, 5) == []
 
 
 def test_a_full_queue_refuses(store):

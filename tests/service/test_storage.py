@@ -1,12 +1,14 @@
 """One contract for the folder and for S3."""
 
 import hashlib
+import os
 import random
 
 import pytest
 
 from polystain_models.errors import PolystainError
 from polystain_worker import garbage
+from tests.stack.servers import BUCKET, s3_client, stored_keys
 
 CONTENT = random.Random(0).randbytes(2_500_000)
 
@@ -69,3 +71,14 @@ def test_the_second_sweep_removes_what_a_late_writer_left(backends, put, monkeyp
     garbage.sweep(backends)
     assert not exists(backends, "old/late")
     assert garbage.sweep(backends) == 0
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("backends", ["production"], indirect=True)
+def test_deleting_a_prefix_ends_the_s3_uploads_that_a_killed_process_left(backends):
+    s3, root = s3_client(os.environ), backends.settings.storage.removeprefix(f"s3://{BUCKET}/")
+    for key in ("slides/1/slide", "slides/10/slide"):
+        begun = s3.create_multipart_upload(Bucket=BUCKET, Key=f"{root}/{key}")
+        s3.upload_part(Bucket=BUCKET, Key=begun["Key"], UploadId=begun["UploadId"], PartNumber=1, Body=b"x")
+    backends.storage.delete("slides/1/")
+    assert stored_keys(os.environ) == {"slides/10/slide"}

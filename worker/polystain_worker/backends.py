@@ -36,5 +36,6 @@ class Backends:
             except PolystainError as error:
                 if error.code not in OUTAGES or time.monotonic() > deadline:
                     raise
-                log.warning("waiting: %s", error.detail)
+                # The driver's words name a wrong host or password, and no slide is involved yet.
+                log.warning("waiting: %s: %s", error.detail, error.__cause__)
                 time.sleep(1)

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import exists, or_, select
+from sqlalchemy import ColumnElement, Select, func, select
 
 from polystain_worker.database import Row, Transaction
 from polystain_worker.tables import jobs, labels
+
+FEW_JOBS = 2000
 
 
 @dataclass(frozen=True)
@@ -19,29 +21,55 @@ class JobFilter:
     updated_after: float | None = None
 
 
-def page(tx: Transaction, project: str, wanted: JobFilter, cursor: str | None, limit: int) -> Sequence[Row]:
-    query = select(jobs).where(
-        jobs.c.project == project, or_(jobs.c.expires_at.is_(None), jobs.c.expires_at > tx.now)
-    )
-    if wanted.statuses:
-        query = query.where(jobs.c.status.in_(wanted.statuses))
-    if wanted.slide_id is not None:
-        query = query.where(jobs.c.slide_id == wanted.slide_id)
-    if wanted.updated_after is not None:
-        query = query.where(jobs.c.updated_at > wanted.updated_after)
+@dataclass(frozen=True)
+class _Filter:
+    ids: Select[Any]
+    """The project's jobs that pass, from an index."""
+    passes: ColumnElement[bool]
+    """The same, as a test of one job."""
 
+
+def page(tx: Transaction, project: str, wanted: JobFilter, cursor: str | None, limit: int) -> Sequence[Row]:
+    """Starts from a filter that few jobs pass; if there is none, walks an index from the newest job on.
+
+    SQLite has no statistics to make that choice by. `+ 0` and `|| ''` keep it from using a column's index.
+    """
+    job = jobs.c
+    filters: list[_Filter] = []
+    ours = select(job.id).where(job.project == project)
+    if wanted.slide_id is not None:
+        filters.append(
+            _Filter(ours.where(job.slide_id == wanted.slide_id), job.slide_id + "" == wanted.slide_id)
+        )
     pairs = [(f"metadata.{name}", value) for name, value in wanted.metadata.items()]
-    if wanted.stain is not None:
-        pairs.append(("stain", wanted.stain.casefold()))
-    order: Any = jobs.c.id
-    for position, (name, value) in enumerate(pairs):
+    pairs += [("stain", wanted.stain.casefold())] if wanted.stain is not None else []
+    for name, value in pairs:
+        labelled = select(labels.c.job_id).filter_by(name=name, value=value)
+        filters.append(
+            _Filter(labelled.filter_by(project=project), labelled.filter_by(job_id=job.id).exists())
+        )
+    if wanted.statuses:
+        filters.append(
+            _Filter(ours.where(job.status.in_(wanted.statuses)), (job.status + "").in_(wanted.statuses))
+        )
+    if (after := wanted.updated_after) is not None:
+        filters.append(_Filter(ours.where(job.updated_at > after), job.updated_at + 0 > after))
+
+    unexpired = func.coalesce(job.expires_at, tx.now + 1) > tx.now
+    query = select(jobs).where(unexpired, *(each.passes for each in filters))
+    order: ColumnElement[str] = job.id
+    if narrow := next((each for each in filters if _few(tx, each.ids)), None):
+        query = query.where(job.id.in_(narrow.ids.correlate(None)))
+    elif pairs:
         label = labels.alias()
-        match = (label.c.job_id == jobs.c.id) & (label.c.name == name) & (label.c.value == value)
-        if position == 0:
-            # The labels' index is in job order too, so the database can walk it and stop at the limit.
-            query, order = query.join(label, match & (label.c.project == project)), label.c.job_id
-        else:
-            query = query.where(exists().where(match))
+        first = (label.c.project == project, label.c.name == pairs[0][0], label.c.value == pairs[0][1])
+        query, order = query.join(label, label.c.job_id == job.id).where(*first), label.c.job_id
+    else:
+        query = query.where(job.project == project)
     if cursor:
         query = query.where(order < cursor)
     return tx.all(query.order_by(order.desc()).limit(limit))
+
+
+def _few(tx: Transaction, ids: Select[Any]) -> bool:
+    return tx.first(ids.offset(FEW_JOBS).limit(1)) is None

@@ -52,7 +52,8 @@ class _JsonFormatter(logging.Formatter):
             **_context.get({}),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            line["error"] = str(error) if isinstance(error, PolystainError) else type(error).__qualname__
+            quotable = isinstance(error, PolystainError | ImportError)
+            line["error"] = f"{type(error).__qualname__}: {error}" if quotable else type(error).__qualname__
             frames = traceback.extract_tb(error.__traceback__)
             line["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
         return json.dumps(line)

@@ -106,9 +106,9 @@ jobs = Table(
     Column("updated_at", Double, nullable=False),
     Column("finished_at", Double),
     Column("expires_at", Double, index=True),
-    Index("jobs_by_age", "project", "id", "updated_at", "expires_at"),
-    Index("jobs_by_status", "status", "project", "id", "updated_at"),
-    Index("jobs_by_update", "project", "updated_at"),
+    Index("jobs_by_age", "project", "id", "updated_at", "status", "expires_at"),
+    Index("jobs_by_status", "status", "project", "id"),
+    Index("jobs_by_update", "project", "updated_at", "id"),
     Index("jobs_by_slide", "slide_id", "project", "id"),
     Index("jobs_by_idempotency", "idempotency_sha256", "project", unique=True),
 )

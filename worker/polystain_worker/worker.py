@@ -39,6 +39,7 @@ class Worker:
         self._slides = SlideCache(backends, scratch)
         self._runner = Runner(backends, self._slides)
         self._claiming = threading.Lock()
+        self._storage_failed = False
         self._held: dict[tasks.Claim, Assignment] = {}
         self._threads = ThreadPoolExecutor(max(PARTS_AT_ONCE.values()))
 
@@ -88,14 +89,17 @@ class Worker:
 
     def _claim(self, only_job: str | None) -> Assignment | None:
         bundles = {bundle.sha256: bundle for bundle in catalog.installed()}
-        with self._claiming:
-            try:
-                claimed = not self._stopping.is_set() and tasks.claim(
-                    self._backends, self.name, bundles, only_job
-                )
-            except PolystainError as error:
-                log.warning("%s", error)
-                return None
+        try:
+            if self._storage_failed:  # or the whole queue would be started, only to be handed back
+                self._backends.storage.check()
+                self._storage_failed = False
+            with self._claiming:
+                if self._stopping.is_set():
+                    return None
+                claimed = tasks.claim(self._backends, self.name, bundles, only_job)
+        except PolystainError as error:
+            log.warning("%s", error)
+            return None
         if not claimed:
             return None
         claim, job = claimed
@@ -127,7 +131,8 @@ class Worker:
         except ClaimLost:
             log.info("task dropped: it was canceled or given to another worker")
         except PolystainError as error:
-            log.warning("task stopped: %s", error.code)
+            log.warning("task stopped: %s", error if error.code in OUTAGES else error.code)
+            self._storage_failed = error.code == "storage_unavailable"
             if error.code in RETRY_PAUSE_SECONDS:
                 fault, pause_seconds = error, RETRY_PAUSE_SECONDS[error.code]
             elif error.code not in OUTAGES:

@@ -1,5 +1,6 @@
 """`polystain keys`. These commands work on the service's database itself, so they are the operator's."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -107,8 +108,12 @@ def _database(data: Path | None, may_be_new: bool = False) -> Iterator[tuple["Tr
     from polystain_worker.settings import Settings
 
     settings = Settings.load(data)
-    if not (may_be_new or settings.database_url or settings.data_dir.is_dir()):
-        raise PolystainError("not_found", f"no service keeps its data in {settings.data_dir}; give --data")
+    if not (settings.database_url or settings.data_dir.is_dir()):
+        if not may_be_new:
+            raise PolystainError(
+                "not_found", f"no service keeps its data in {settings.data_dir}; give --data"
+            )
+        print(f"Starting a new data folder, {settings.data_dir}; --data names another.", file=sys.stderr)
     database = Database(settings.database)
     database.migrate()
     with database.write() as tx:

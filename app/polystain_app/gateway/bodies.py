@@ -1,6 +1,5 @@
 """Reading large bodies as streams, so that memory does not grow with the slide."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -8,6 +7,7 @@ from typing import Any
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic_core import from_json
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -131,9 +131,9 @@ def _set_once(fields: dict[str, Any], name: str, value: Any) -> None:
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
-        if isinstance(value := json.loads(text), dict):
+        if isinstance(value := from_json(text), dict):
             return value
-    except (ValueError, RecursionError):
+    except ValueError:
         pass
     raise PolystainError(
         "invalid_field", "metadata: give a JSON object, or fields such as metadata.accession"

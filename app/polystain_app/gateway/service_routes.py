@@ -1,6 +1,7 @@
 """The models, the audit record, and what operators probe."""
 
 import asyncio
+import logging
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -13,6 +14,7 @@ from polystain_models.errors import PolystainError
 from polystain_models.manifest import StainKind
 from polystain_worker import audit
 
+log = logging.getLogger(__name__)
 router = APIRouter()
 
 CHECK_SECONDS = 4
@@ -84,7 +86,10 @@ async def readiness(gateway: GatewayDep) -> Health:
     """The database, the storage, and the broker or the embedded worker answer."""
     checks = [asyncio.wait_for(asyncio.to_thread(check), CHECK_SECONDS) for check in gateway.checks.values()]
     results = await asyncio.gather(*checks, return_exceptions=True)
-    if failed := [name for name, result in zip(gateway.checks, results, strict=True) if result]:
+    failed = {name: error for name, error in zip(gateway.checks, results, strict=True) if error}
+    for name, error in failed.items():
+        log.warning("the %s is not ready", name, exc_info=error)
+    if failed:
         raise PolystainError("not_ready", f"not answering: {', '.join(failed)}")
     return Health(checked=list(gateway.checks))
 

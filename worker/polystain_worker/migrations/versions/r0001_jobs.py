@@ -69,11 +69,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_jobs_expires_at"), "jobs", ["expires_at"], unique=False)
-    op.create_index("jobs_by_age", "jobs", ["project", "id", "updated_at", "expires_at"], unique=False)
+    op.create_index(
+        "jobs_by_age", "jobs", ["project", "id", "updated_at", "status", "expires_at"], unique=False
+    )
     op.create_index("jobs_by_idempotency", "jobs", ["idempotency_sha256", "project"], unique=True)
     op.create_index("jobs_by_slide", "jobs", ["slide_id", "project", "id"], unique=False)
-    op.create_index("jobs_by_status", "jobs", ["status", "project", "id", "updated_at"], unique=False)
-    op.create_index("jobs_by_update", "jobs", ["project", "updated_at"], unique=False)
+    op.create_index("jobs_by_status", "jobs", ["status", "project", "id"], unique=False)
+    op.create_index("jobs_by_update", "jobs", ["project", "updated_at", "id"], unique=False)
     op.create_table(
         "projects",
         sa.Column("name", sa.Text(), nullable=False),
