@@ -86,7 +86,7 @@ def workers(service: Service, slide: Path) -> dict:
     service.kill(processes[0])
     redone = {"job_id": job["id"], "kind": "part", "number": task.number, "attempt": 2}
     recovery = seconds(lambda: eventually(lambda: service.task(**redone) or service.get(job)["finished_at"]))
-    service.finished(job)
+    service.http.post(f"/v1/jobs/{job['id']}/cancel")
 
     job = start()
     eventually(lambda: service.task(job_id=job["id"], kind="part", state="running"))
@@ -170,7 +170,7 @@ def search(service: Service, stored: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
-    parser.add_argument("--side", type=int, default=6144, help="of the slide of solid tissue, at 1 µm/px")
+    parser.add_argument("--size", type=int, nargs=2, default=(8192, 4096), help="of solid tissue, in µm")
     parser.add_argument("--jobs", type=int, default=100_000)
     arguments = parser.parse_args()
 
@@ -179,8 +179,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        side = Size(arguments.side, arguments.side)
-        slide = make_slide(folder / "solid.tif", densest_tissue(DEMO_SLIDE), side)
+        slide = make_slide(folder / "solid.tif", densest_tissue(DEMO_SLIDE), Size(*arguments.size))
         if "embedded" in arguments.only:
             show("embedded", embedded(folder, slide))
         if "search" in arguments.only:

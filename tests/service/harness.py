@@ -111,10 +111,12 @@ class Service:
                     return pid, last
         return None, "none yet"
 
-    def freeze_at_work(self, worker, **wanted):
+    def freeze_at_work(self, worker, add_work=None, **wanted):
         """Freeze a `polystain worker` at a moment when it holds a task, and return that task's row."""
 
         def attempt():
+            if add_work and not self.task(state="queued"):
+                add_work()
             self.kill(worker, signal.SIGSTOP)
             time.sleep(0.1)  # a commit that it has sent may still land
             if task := self.task(state="running", worker=self.worker_child(worker)[1], **wanted):
@@ -122,7 +124,7 @@ class Service:
             self.kill(worker, signal.SIGCONT)
             return None
 
-        return eventually(attempt, 180, 0.3)
+        return eventually(attempt, 180, 0.2)
 
     def task(self, **wanted):
         with self.database.read() as tx:

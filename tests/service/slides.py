@@ -11,6 +11,7 @@ LONG_JOB = {"mpp": "2.5", "stains": "A,B", "tiling": "windows"}
 
 # Six parts of 1024 px or less, in a strip across the tissue.
 STRIP_JOB = {"mpp": "2.5", "region": "900,500,48,2400"}
+SLOW_STRIP_JOB = STRIP_JOB | {"tiling": "windows"}
 
 
 def tissue(side_px=384, x=900, y=1200):

@@ -14,7 +14,7 @@ import pytest
 
 from tests.data import DEMO_SLIDE
 from tests.service.harness import Receiver, Service, eventually, refusal
-from tests.service.slides import LONG_JOB, STRIP_JOB
+from tests.service.slides import LONG_JOB, SLOW_STRIP_JOB
 
 pytestmark = pytest.mark.slow
 
@@ -42,10 +42,11 @@ def test_the_first_start_prints_a_key_that_is_stored_only_as_a_hash(embedded):
 def test_a_crash_loses_no_job_no_finished_part_and_no_webhook(embedded, slide):
     down = Receiver(lambda _: (500, {}, b""))
     with down as receiver, embedded(lease_seconds=3, webhook_allow=receiver.address) as service:
-        jobs = [service.submit(DEMO_SLIDE, **STRIP_JOB, webhook_url=receiver.url), service.submit(slide)]
+        jobs = [service.submit(DEMO_SLIDE, **SLOW_STRIP_JOB, webhook_url=receiver.url), service.submit(slide)]
         eventually(lambda: len(service.parts(jobs[0], "task finished")) >= 2, 120, 0.01)
         service.kill(service.gateway)
         kept = [line["number"] for line in service.parts(jobs[0], "task finished")]
+        assert service.task(job_id=jobs[0]["id"])
         receiver.requests.clear()
         receiver.reply = lambda _: (204, {}, b"")
         service.start()
@@ -54,7 +55,7 @@ def test_a_crash_loses_no_job_no_finished_part_and_no_webhook(embedded, slide):
         starts = Counter(line["number"] for line in service.parts(jobs[0], "task started"))
         assert [starts[number] for number in kept] == [1] * len(kept)
         eventually(lambda: set(receiver.events(jobs[0])) == {"job.running", "job.succeeded"})
-        assert service.pixels(jobs[0]) == service.pixels(service.run(DEMO_SLIDE, **STRIP_JOB))
+        assert service.pixels(jobs[0]) == service.pixels(service.run(DEMO_SLIDE, **SLOW_STRIP_JOB))
 
 
 def test_a_job_that_kills_its_worker_fails_after_three_tries_and_spares_the_next(embedded, slide):

@@ -14,6 +14,7 @@ import redis
 from sqlalchemy import select
 from standardwebhooks.webhooks import Webhook
 
+from polystain_app.client import Client
 from polystain_worker import tables
 from tests.data import DEMO_SLIDE
 from tests.service.harness import KEY, WEBHOOK_SECRET, Receiver, eventually
@@ -26,19 +27,19 @@ LEASE_SECONDS = 5
 
 
 class Faults:
-    def __init__(self, service, stack):
-        self.service, self.stack = service, stack
+    def __init__(self, service, stack, add_work):
+        self.service, self.stack, self.add_work = service, stack, add_work
         self.workers = [service.start_worker() for _ in range(2)]
 
     def kill_worker(self):
         worker = self.workers.pop(0)
-        self.service.freeze_at_work(worker)
+        self.service.freeze_at_work(worker, self.add_work)
         self.service.kill(worker)
         self.workers.append(self.service.start_worker())
 
     def freeze_worker(self):
         """Until its task has been taken from it, so that it wakes as a zombie."""
-        task = self.service.freeze_at_work(self.workers[0])
+        task = self.service.freeze_at_work(self.workers[0], self.add_work)
         same = {name: getattr(task, name) for name in ("job_id", "kind", "number", "attempt", "state")}
         eventually(lambda: not self.service.task(**same), 90, 0.2)
         self.service.kill(self.workers[0], signal.SIGCONT)
@@ -75,7 +76,7 @@ def send_blindly(service, key, slide, fields):
 
 
 def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
-    chance, calls = random.Random(3), count()
+    chance, calls, keys = random.Random(3), count(), count()
     kinds = [
         (write_slide(tmp_path / f"{x}.tif", x), {"stains": s})
         for x, s in ((800, "A"), (900, "B"), (1000, "A,B"))
@@ -97,14 +98,17 @@ def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
         Receiver(sometimes_down) as receiver,
         production(webhook_allow=receiver.address, **settings) as service,
     ):
-        faults = Faults(service, stack)
+        sent = []
+
+        def send(kind):
+            path, fields = kinds[kind]
+            job = send_blindly(service, f"order-{next(keys)}", path, {**fields, "webhook_url": receiver.url})
+            sent.append((job, kind))
+
+        faults = Faults(service, stack, add_work=lambda: send(-1))
         calm = [service.run(path, **fields) for path, fields in kinds]
         assert len(service.parts(calm[-1], "task finished")) >= 5
         expected = [service.pixels(job) for job in calm]
-
-        def send(number):
-            path, fields = kinds[orders[number]]
-            return send_blindly(service, f"order-{number}", path, {**fields, "webhook_url": receiver.url})
 
         plan = [faults.kill_worker, faults.freeze_worker] * 2 + [
             faults.kill_gateway_mid_upload,
@@ -112,19 +116,22 @@ def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
         ]
         plan += [lambda name=name: faults.restart(name) for name in ("postgres", "s3", "redis")]
         chance.shuffle(plan)
-        jobs, each = [], JOBS // len(plan)
+        each = JOBS // len(plan)
         with ThreadPoolExecutor(2) as pool:
             for step, fault in enumerate(plan):  # each fault meets jobs that arrive, wait and run
-                batch = [pool.submit(send, number) for number in range(step * each, (step + 1) * each)]
+                batch = [pool.submit(send, kind) for kind in orders[step * each : (step + 1) * each]]
                 batch[1].result()
                 fault()
-                jobs += [future.result() for future in batch]
+                for future in batch:
+                    future.result()
 
-        jobs = [service.finished(job) for job in jobs]
-        assert [job["error"] or job["status"] for job in jobs] == ["succeeded"] * JOBS
-        assert [service.pixels(job) for job in jobs] == [expected[kind] for kind in orders]
-        everything = service.http.get("/v1/jobs", params={"limit": 200}).json()["data"]
-        assert len(everything) == JOBS + len(calm)
+        jobs = [service.finished(job) for job, _ in sent]
+        assert len(jobs) >= JOBS
+        assert [job["error"] or job["status"] for job in jobs] == ["succeeded"] * len(jobs)
+        assert [service.pixels(job) for job in jobs] == [expected[kind] for _, kind in sent]
+        with Client(service.url, KEY) as client:
+            everything = list(client.jobs({}))
+        assert len(everything) == len(jobs) + len(calm)
         assert len([line for line in service.log_lines() if "ran out" in line["message"]]) >= 4
 
         eventually(lambda: all(service.get(job)["webhook"]["state"] == "delivered" for job in jobs), 120, 1)

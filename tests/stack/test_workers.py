@@ -7,13 +7,13 @@ import pytest
 
 from tests.data import DEMO_SLIDE
 from tests.service.harness import eventually, refusal
-from tests.service.slides import STRIP_JOB
+from tests.service.slides import SLOW_STRIP_JOB
 from tests.stack.servers import BUCKET, s3_client
 
 pytestmark = pytest.mark.stack
 
 # Twelve parts or so, each long enough to be caught in flight.
-WIDE_JOB = {"mpp": "1.4", "stains": "A"}
+WIDE_JOB = {"mpp": "1.4", "stains": "A", "tiling": "windows"}
 
 
 def test_a_slide_spreads_over_the_workers_and_survives_their_loss(production):
@@ -39,13 +39,13 @@ def test_a_slide_spreads_over_the_workers_and_survives_their_loss(production):
 def test_a_worker_downloads_a_slide_once_and_hands_back_on_sigterm(production):
     with production(lease_seconds=600) as service:
         worker = service.start_worker()
-        job = service.submit(DEMO_SLIDE, **STRIP_JOB)
+        job = service.submit(DEMO_SLIDE, **SLOW_STRIP_JOB)
         eventually(lambda: service.parts(job, "task started"), 120)
         prefix = service.env["POLYSTAIN_STORAGE_URL"].removeprefix(f"s3://{BUCKET}/")
         s3_client(service.env).delete_object(Bucket=BUCKET, Key=f"{prefix}/slides/{job['slide_id']}/slide")
         assert service.finished(job)["status"] == "succeeded"
 
-        job = service.submit(DEMO_SLIDE, **WIDE_JOB, tiling="windows")
+        job = service.submit(DEMO_SLIDE, **WIDE_JOB)
         eventually(lambda: service.parts(job, "task started"), 120)
         since = time.monotonic()
         worker.terminate()

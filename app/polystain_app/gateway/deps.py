@@ -3,6 +3,7 @@
 Routes with a body read it themselves, because FastAPI would read a declared body before authenticating.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -62,8 +63,7 @@ def key_or_link_holder(gateway: Gateway, bearer: Bearer, token: str | None, subj
     link = bearer.credentials if bearer else token
     if not (link and link.startswith(links.PREFIX)):
         return key_holder(gateway, bearer)
-    with gateway.backends.database.read() as tx:
-        caller = gateway.links.caller(link, subject, tx.now)
+    caller = gateway.links.caller(link, subject, time.time())
     logs.note(project=caller.project, actor=caller.actor)
     return caller
 
