@@ -16,6 +16,9 @@ UNNAMED = "unlike_he"
 TOLERATED = "stain_strength"
 """Labs differ this much on purpose, so it warns and never refuses."""
 
+NOTABLE_SHARE = 0.08
+"""A fault on this much of the tissue is named even beside a far commoner one."""
+
 _ADVICE = {
     "blur": "is out of focus: rescan with more focus points, and check that the µm/px is right",
     "stain_strength": "is stained more weakly or strongly than the model's H&E: check the staining run",
@@ -68,6 +71,6 @@ def judge(shares: Mapping[str, float], calibration: InputCalibration | None) -> 
     reasons = [
         f"{share:.0%} of the tissue {_ADVICE[fault]}."
         for fault, share in sorted(shares.items(), key=lambda item: -item[1])
-        if share >= flagged / len(FAULTS)
+        if share >= min(flagged / len(FAULTS), NOTABLE_SHARE)
     ]
     return "fail" if flagged - shares.get(TOLERATED, 0) > calibration.fail_share else "warn", reasons
