@@ -63,14 +63,13 @@ class FeatureNetworks:
 
 
 def _network(name: str, file: Path | None) -> torch.nn.Module:
-    """Whole, and not with `features_only`, under which timm accepts a file whose keys don't fit."""
     import timm
 
-    overlay = {"file": str(file)} if file else None
     try:
-        network: torch.nn.Module = timm.create_model(
-            name, True, pretrained_cfg_overlay=overlay, num_classes=0
-        )
+        network: torch.nn.Module = timm.create_model(name, pretrained=file is None, num_classes=0)
+        # The file's classifier is spare, so the load can't be strict; but nothing may be missing.
+        if file and (missing := timm.models.load_checkpoint(network, str(file), strict=False).missing_keys):
+            raise KeyError(missing[0])
     except Exception as error:  # the hub's client, safetensors and torch each have errors of their own
         source = "the file given" if file else "huggingface.co"
         raise PolystainError(

@@ -37,6 +37,7 @@ class Scores(Record):
     case: str | None
     patches: int
     pairs: int
+    phv_pairs: int
     resampled: Literal["cases", "patches"]
     unfamiliar: int
     """Patches whose verdict is `unfamiliar`, and that are scored all the same."""

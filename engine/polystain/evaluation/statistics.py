@@ -19,6 +19,8 @@ _RESAMPLES = 300
 _ENOUGH_CASES = 5
 _FEWEST_UNITS = 3
 _FEWEST_CROPS = 8
+_COUNTED_BY = {"pairs": ("r", "Dice", "MSE", "PSNR", "SSIM"), "patches": ("CSS",), "phv_pairs": ("PHV",)}
+"""Each metric is resampled among the patches that have it."""
 
 Counts = NDArray[np.int64]
 """How often each patch is drawn."""
@@ -48,6 +50,7 @@ def score(measured: list[Measured], case: str | None, whole_slides: bool) -> Sco
         case=case,
         patches=sum(bool(each.sums) for each in measured),
         pairs=sum(bool(each.cells) for each in measured),
+        phv_pairs=sum("phv" in each.sums.get(MODEL, {}) for each in measured),
         resampled=resampled,
         unfamiliar=sum(each.unfamiliar for each in measured),
         figures=figures,
@@ -79,17 +82,15 @@ def metrics(total: dict[str, float], whole_slides: bool = False) -> dict[str, fl
 def _pixel_figures(sums: list[dict[str, float]], units: Counts, whole_slides: bool) -> dict[str, Figure]:
     names = sorted({name for each in sums for name in each})
     table = np.array([[each.get(name, 0) for name in names] for each in sums])
-    paired = np.array(["pairs" in each for each in sums])
 
     def statistic(counts: Counts) -> dict[str, float]:
         return metrics(dict(zip(names, counts @ table, strict=True)), whole_slides)
 
-    figures = _bootstrap(statistic, units, paired)
-    return figures | {
-        name: f
-        for name, f in _bootstrap(statistic, units, np.array([bool(each) for each in sums])).items()
-        if name == "CSS"
-    }
+    figures: dict[str, Figure] = {}
+    for count, wanted in _COUNTED_BY.items():
+        found = _bootstrap(statistic, units, np.array([count in each for each in sums]))
+        figures |= {name: found[name] for name in wanted if name in found}
+    return figures
 
 
 def _trust(measured: list[Measured], units: Counts) -> Trust | None:

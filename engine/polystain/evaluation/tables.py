@@ -50,7 +50,8 @@ def markdown(evaluation: Evaluation, name_cases: bool) -> str:
 
 def _counts(scores: Scores) -> str:
     crops = ", {} virtual and {} real crops".format(*scores.crops) if scores.crops else ""
-    return f"{scores.patches} H&E patches, {scores.pairs} paired{crops}"
+    phv = f" (PHV on {scores.phv_pairs})" if scores.phv_pairs else ""
+    return f"{scores.patches} H&E patches, {scores.pairs} paired{phv}{crops}"
 
 
 def _case_rows(cases: list[Scores], name_cases: bool) -> list[list[str]]:
