@@ -49,9 +49,9 @@ def test_a_worker_downloads_a_slide_once_and_hands_back_on_sigterm(production):
         eventually(lambda: service.parts(job, "task started"), 120)
         since = time.monotonic()
         worker.terminate()
-        assert worker.wait(10) == 0
-        print(f"the worker left {time.monotonic() - since:.1f} s after SIGTERM")
-        assert 'polystain_tasks{state="running"} 0.0' in service.http.get("/metrics").text
+        eventually(lambda: not service.task(state="running"), 5)
+        print(f"the part was handed back {time.monotonic() - since:.1f} s after SIGTERM")
+        assert worker.wait(30) == 0 and not service.task(failures=1)
         assert service.get(job)["status"] == "running" and service.spooled() == []
 
 

@@ -27,10 +27,13 @@ AT_ONCE_PER_PROJECT = 8
 async def deliver_forever(backends: Backends) -> None:
     sending: dict[asyncio.Task[None], str] = {}
     while True:
+        taken = []
         try:
             taken = await asyncio.to_thread(_take_due, backends, Counter(sending.values()))
-        except PolystainError:  # housekeeping reports the outage
-            taken = []
+        except PolystainError:
+            pass  # housekeeping reports the outage
+        except Exception:
+            log.exception("the outbox could not be read")
         for event, secret in taken:
             task = asyncio.create_task(_deliver(backends, event, secret))
             sending[task] = event.project

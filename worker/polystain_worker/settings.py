@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, FilePath, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from polystain_models.errors import PolystainError
@@ -32,7 +32,7 @@ class Settings(BaseSettings):
     webhook_secret: SecretStr | None = None
     source_allow: str | None = None
     webhook_allow: str = ""
-    ca_file: Path | None = None
+    ca_file: FilePath | None = None
 
     retention_days: float = Field(default=30, gt=0, le=36500)
     viewer_link_days: float = Field(default=30, gt=0, le=36500)
