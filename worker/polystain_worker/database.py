@@ -33,6 +33,10 @@ class Transaction:
     now: float
     """The database's clock, so that leases don't depend on the workers' clocks."""
 
+    @property
+    def on_sqlite(self) -> bool:
+        return self.connection.dialect.name == "sqlite"
+
     def run(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> CursorResult[Any]:
         return self.connection.execute(statement, rows)
 
@@ -47,7 +51,7 @@ class Transaction:
 
     def upsert(self, table: Table, row: dict[str, Any], replace: Sequence[str] = ()) -> None:
         """Insert the row. If its primary key is taken, change only the columns in `replace`."""
-        dialect: Any = sqlite if self.connection.dialect.name == "sqlite" else postgresql
+        dialect: Any = sqlite if self.on_sqlite else postgresql
         insert = dialect.insert(table).values(row)
         changes = {name: row[name] for name in replace}
         self.run(

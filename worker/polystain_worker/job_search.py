@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy import ColumnElement, Select, func, or_, select
 
 from polystain_worker.database import Row, Transaction
 from polystain_worker.tables import jobs, labels
@@ -30,16 +30,15 @@ class _Filter:
 
 
 def page(tx: Transaction, project: str, wanted: JobFilter, cursor: str | None, limit: int) -> Sequence[Row]:
-    """Starts from a filter that few jobs pass; if there is none, walks an index from the newest job on.
-
-    SQLite has no statistics to make that choice by. `+ 0` and `|| ''` keep it from using a column's index.
-    """
+    """Starts from a filter that few jobs pass; if there is none, walks an index from the newest job on."""
     job = jobs.c
     filters: list[_Filter] = []
     ours = select(job.id).where(job.project == project)
     if wanted.slide_id is not None:
         filters.append(
-            _Filter(ours.where(job.slide_id == wanted.slide_id), job.slide_id + "" == wanted.slide_id)
+            _Filter(
+                ours.where(job.slide_id == wanted.slide_id), _unindexed(tx, job.slide_id) == wanted.slide_id
+            )
         )
     pairs = [(f"metadata.{name}", value) for name, value in wanted.metadata.items()]
     pairs += [("stain", wanted.stain.casefold())] if wanted.stain is not None else []
@@ -50,12 +49,14 @@ def page(tx: Transaction, project: str, wanted: JobFilter, cursor: str | None, l
         )
     if wanted.statuses:
         filters.append(
-            _Filter(ours.where(job.status.in_(wanted.statuses)), (job.status + "").in_(wanted.statuses))
+            _Filter(
+                ours.where(job.status.in_(wanted.statuses)), _unindexed(tx, job.status).in_(wanted.statuses)
+            )
         )
     if (after := wanted.updated_after) is not None:
-        filters.append(_Filter(ours.where(job.updated_at > after), job.updated_at + 0 > after))
+        filters.append(_Filter(ours.where(job.updated_at > after), _unindexed(tx, job.updated_at) > after))
 
-    unexpired = func.coalesce(job.expires_at, tx.now + 1) > tx.now
+    unexpired = or_(job.expires_at.is_(None), _unindexed(tx, job.expires_at) > tx.now)
     query = select(jobs).where(unexpired, *(each.passes for each in filters))
     order: ColumnElement[str] = job.id
     if narrow := next((each for each in filters if _few(tx, each.ids)), None):
@@ -69,6 +70,11 @@ def page(tx: Transaction, project: str, wanted: JobFilter, cursor: str | None, l
     if cursor:
         query = query.where(order < cursor)
     return tx.all(query.order_by(order.desc()).limit(limit))
+
+
+def _unindexed(tx: Transaction, column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """SQLite has no statistics and takes any index that fits, so hide it. PostgreSQL plans better unhindered."""
+    return func.coalesce(column, None) if tx.on_sqlite else column
 
 
 def _few(tx: Transaction, ids: Select[Any]) -> bool:
