@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO_SLIDE := .cache/CMU-1-Small-Region.svs
 SLIDE ?= $(DEMO_SLIDE)
 
-.PHONY: demo serve test test-slow test-browser test-stack lint bench
+.PHONY: demo serve test test-slow test-browser test-stack test-metrics lint bench
 
 demo: $(VENV)/installed $(DEMO_SLIDE)
 	$(BIN)/python -m polystain_app.demo "$(SLIDE)" --data demo/service -o demo/results
@@ -23,6 +23,12 @@ test-browser: $(VENV)/installed-dev $(DEMO_SLIDE)
 
 test-stack: $(VENV)/installed-dev $(DEMO_SLIDE)
 	$(BIN)/pytest -m stack
+
+# timm needs torchvision, which doesn't import beside the pinned torch, so it has an environment of its own.
+test-metrics: $(DEMO_SLIDE)
+	$(PYTHON) -m venv .venv-metrics
+	.venv-metrics/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 hypothesis pytest scikit-image --editable '.[metrics]'
+	.venv-metrics/bin/pytest tests/evaluation -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from polystain.outputs.parts import read_note
 from polystain.outputs.pyramid import overview, write_layer
 from polystain.outputs.regions import write_geojson
 from polystain.plan import Output, Plan, Tick
-from polystain.preview import PANEL_PX, write_preview
+from polystain.preview import PANEL_PX, Panels, write_preview
 from polystain.report import REPORT_FILE, FileKind, FileReport, QcReport, Report, TilingReport
 from polystain.trust.input_qc import judge
 from polystain.trust.tally import Tally
@@ -50,7 +50,8 @@ def assemble(
             yield part
 
     folder.mkdir(parents=True, exist_ok=True)
-    files, panels = [], {}
+    files: list[FileReport] = []
+    panels: Panels = {}
     for done, output in enumerate(plan.outputs):
         if output.kind in ("he", "stain", "heatmap"):
             panels[output.kind, output.stain] = overview(output.layer, parts, PANEL_PX)

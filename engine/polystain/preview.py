@@ -1,6 +1,5 @@
 """One picture of a whole job: the H&E and each stain above, their maps below."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ PANEL_PX = 640
 _GAP_PX, _LABEL_PX, _FOOT_PX, _NARROWEST_PX = 16, 36, 64, 400
 _INK, _ALARM = (30, 34, 42), (176, 32, 48)
 
-Panels = Mapping[tuple[FileKind, str | None], NDArray[np.uint8]]
+Panels = dict[tuple[FileKind, str | None], NDArray[np.uint8]]
 """By kind and stain."""
 
 

@@ -58,4 +58,4 @@ class Muon(torch.optim.Optimizer):
             gram = x @ x.T
             x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
         x = x * (_ADAM_RMS * x.shape[1] ** 0.5)
-        return (x.T if tall else x).reshape(ordered.shape).movedim(-1, 1)
+        return torch.movedim((x.T if tall else x).reshape(ordered.shape), -1, 1)
