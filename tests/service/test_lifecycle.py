@@ -14,7 +14,7 @@ import pytest
 
 from tests.data import DEMO_SLIDE
 from tests.service.harness import Receiver, Service, eventually, refusal
-from tests.service.slides import LONG_JOB, SLOW_STRIP_JOB
+from tests.service.slides import LONG_JOB, SLOW_STRIP_JOB, STRIP_JOB
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +56,19 @@ def test_a_crash_loses_no_job_no_finished_part_and_no_webhook(embedded, slide):
         assert [starts[number] for number in kept] == [1] * len(kept)
         eventually(lambda: set(receiver.events(jobs[0])) == {"job.running", "job.succeeded"})
         assert service.pixels(jobs[0]) == service.pixels(service.run(DEMO_SLIDE, **SLOW_STRIP_JOB))
+
+
+def test_a_worker_with_two_threads_overlaps_the_parts_of_one_job_only(embedded):
+    with embedded(env={"OMP_NUM_THREADS": "2"}) as service:
+        jobs = [service.submit(DEMO_SLIDE, **STRIP_JOB) for _ in range(2)]
+        first, second = (service.pixels(service.finished(job)) for job in jobs)
+        assert first == second
+        held, most = [], 0
+        for line in service.log_lines(logger="polystain_worker.worker"):
+            (held.append if line["message"] == "task started" else held.remove)(line["job_id"])
+            assert len(set(held)) <= 1 and line["attempt"] == 1
+            most = max(most, len(held))
+        assert most == 2
 
 
 def test_a_job_that_kills_its_worker_fails_after_three_tries_and_spares_the_next(embedded, slide):
