@@ -7,7 +7,7 @@ SLIDE ?= $(DEMO_SLIDE)
 .PHONY: demo serve test test-slow test-browser test-stack test-metrics lint bench
 
 demo: $(VENV)/installed $(DEMO_SLIDE)
-	$(BIN)/python -m polystain_app.demo "$(SLIDE)" --data demo/service -o demo/results
+	$(BIN)/python -m polystain_app.demo "$(SLIDE)" --data demo/service -o demo/results $(if $(MPP),--mpp $(MPP))
 
 serve: $(VENV)/installed
 	$(BIN)/polystain serve --data demo/service

@@ -12,6 +12,9 @@ from polystain.tissue import Survey
 from polystain_models.calibration import InputCalibration
 from polystain_models.schema import Record
 
+PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
+"""While one part waits for its last block, the next keeps the lanes busy."""
+
 Tick = Callable[[float], None]
 """Takes the share of a step that is done, every second or two. Raising from it stops the work."""
 

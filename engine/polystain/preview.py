@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -55,4 +56,5 @@ def write_preview(
     draw.text((_GAP_PX, y), "low", _INK, font)
     draw.text((_GAP_PX + 54 + ramp.shape[1], y), "high", _INK, font)
     draw.text((_GAP_PX, y + 28), "Virtual stains are computed from the H&E. Not for diagnosis.", _ALARM, font)
-    page.save(path, "PNG", compress_level=1)
+    # OpenCV's PNG encoder is several times faster than Pillow's, which counts in a small job.
+    path.write_bytes(cv2.imencode(".png", cv2.cvtColor(np.asarray(page), cv2.COLOR_RGB2BGR))[1].tobytes())

@@ -20,7 +20,7 @@ from polystain.geometry import Region
 from polystain.inference.networks import Networks
 from polystain.options import OutputFormat, StainOptions
 from polystain.outputs.pyramid import check_format
-from polystain.plan import Plan, Tick
+from polystain.plan import PARTS_AT_ONCE, Plan, Tick
 from polystain.planning import make_plan
 from polystain.publishing import draft_folder
 from polystain.report import QcReport, Report, StainReport
@@ -38,8 +38,6 @@ Progress = Callable[[str, float], None]
 """Takes the stage (`qc`, `staining` or `writing`) and the share of the whole that is done."""
 
 _QC_SHARE, _WRITING_SHARE = 0.05, 0.05
-_PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
-"""While one part waits for its last block, the next keeps the lanes busy."""
 
 
 @dataclass(frozen=True)
@@ -213,7 +211,7 @@ class Stainer:
             note(0)
             stainer.write(plan.parts[index].region, files[index], note)
 
-        with ThreadPoolExecutor(_PARTS_AT_ONCE[self.device.type] if plan.tiling.shared else 1) as pool:
+        with ThreadPoolExecutor(PARTS_AT_ONCE[self.device.type] if plan.tiling.shared else 1) as pool:
             try:
                 for future in [pool.submit(stain, index) for index in range(len(files))]:
                     while not wait([future], timeout=0.2).done:

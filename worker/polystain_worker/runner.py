@@ -13,7 +13,7 @@ from sqlalchemy import insert, select
 
 from polystain.assembly import assemble
 from polystain.options import StainOptions
-from polystain.plan import Plan
+from polystain.plan import PARTS_AT_ONCE, Plan
 from polystain.report import REPORT_FILE
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TRANSFER_THREADS = 8
-PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
 
 
 class ClaimLost(Exception):

@@ -8,11 +8,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+from polystain.plan import PARTS_AT_ONCE
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_worker import logs, tasks
 from polystain_worker.backends import OUTAGES, Backends
-from polystain_worker.runner import PARTS_AT_ONCE, Assignment, ClaimLost, Runner
+from polystain_worker.runner import Assignment, ClaimLost, Runner
 from polystain_worker.slide_cache import SlideCache
 
 log = logging.getLogger(__name__)

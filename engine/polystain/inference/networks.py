@@ -16,7 +16,7 @@ from polystain_models.bundle import Bundle
 from polystain_models.manifest import Part, Stain
 from polystain_models.networks.base import Discriminator, Network
 from polystain_models.networks.compact import InputDiscriminator
-from polystain_models.networks.heads import cell_statistics, with_image_statistics
+from polystain_models.networks.heads import cell_statistics, smoothed, with_image_statistics
 
 Outputs = dict[Signal, Tensor]
 """Each is (N, channels, h, w): images in [-1, 1], and float32 maps."""
@@ -92,7 +92,7 @@ def inspect_input(discriminator: Discriminator, images: Tensor) -> Outputs:
 def _stain(stain: StainNetworks, features: Tensor, statistics: Tensor | None) -> Outputs:
     outputs = {}
     if stain.familiarity_head:
-        outputs[Signal(stain.name, "familiarity")] = stain.familiarity_head(statistics).unsqueeze(1)
+        outputs[Signal(stain.name, "familiarity")] = smoothed(stain.familiarity_head(statistics)).unsqueeze(1)
     if stain.decoder:
         image = outputs[Signal(stain.name, "image")] = stain.decoder(features).clamp_(-1, 1)
         if stain.discriminator:

@@ -20,9 +20,9 @@ from polystain.training.observer import Observer, as_rgb, tissue_of
 from polystain_models.calibration import StainCalibration
 from polystain_models.manifest import CELL_PX
 from polystain_models.networks.base import Decoder, Discriminator, Encoder
-from polystain_models.networks.heads import Head, cell_statistics, with_image_statistics
+from polystain_models.networks.heads import Head, cell_statistics, smoothed, with_image_statistics
 
-OWN_FLAGGED = 0.03
+OWN_FLAGGED = 0.02
 """The share of a stain's own held-out tissue that its familiarity threshold flags."""
 _CELLS = JUDGED_PX // CELL_PX
 _CELLS_KEPT = 0.25
@@ -56,7 +56,7 @@ class StainCalibrator:
     @torch.no_grad()
     def calibrate(self) -> StainTrust:
         own = self._own
-        error_head = self._fit_error_head() if own.pairs and own.val.pairs else None
+        error_head = self._fit_error_head() if own.stain.pairs and own.train.pairs and own.val.pairs else None
         scale = self._scale_by_error(error_head) if error_head else self._scale_by_realism()
         familiarity_head = self._fit_familiarity_head() if self._other_he else None
         limits = self._familiarity_limits(familiarity_head) if familiarity_head else {}
@@ -87,8 +87,8 @@ class StainCalibrator:
 
     def _fit_error_head(self) -> Head:
         inputs, targets = [], []
-        for he, real in self._see.pairs(self._own.pairs, self._count):
-            fake, statistics = self._stained(recolour(self._see.images(he), self._recipe.colour_jitter / 2))
+        for he, real in self._see.pairs(self._own.train.pairs, self._count):
+            fake, statistics = self._stained(recolour(self._see.images(he), 0.7 * self._recipe.colour_jitter))
             kept = _sampled(tissue_of(he))
             inputs.append(statistics[kept])
             # A soft edge lets near misses teach too.
@@ -152,11 +152,12 @@ class StainCalibrator:
             logits[tissue]
             for rgb in self._see.tiles(self._own.val.he, self._count // 3)
             for logits, tissue in zip(
-                head(self._statistics(self._see.images(rgb))), tissue_of(rgb), strict=True
+                smoothed(head(self._statistics(self._see.images(rgb)))), tissue_of(rgb), strict=True
             )
             if tissue.any()
         ]
-        below = float(torch.cat(tiles).quantile(OWN_FLAGGED))
+        # Where the head itself leans towards other tissue, a cell is flagged however few of its own that spares.
+        below = max(float(torch.cat(tiles).quantile(OWN_FLAGGED)), 0.0)
         shares = [float((logits < below).float().mean()) for logits in tiles]
         # Single tiles vary more than slides do, so a limit that nearly all of them meet is safe for a slide.
         return {

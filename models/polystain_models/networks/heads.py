@@ -25,6 +25,11 @@ def with_image_statistics(statistics: Tensor, image: Tensor) -> Tensor:
     return torch.cat([statistics, cell_statistics(image[..., 1::4, 1::4].float())], dim=-1)
 
 
+def smoothed(logits: Tensor) -> Tensor:
+    """(N, h, w), averaged over the cells around each: tissue is unfamiliar by the area, and single cells are noisy."""
+    return F.avg_pool2d(logits, AROUND_CELLS, 1, AROUND_CELLS // 2, count_include_pad=False)
+
+
 class Head(Network):
     """One logit for each vector of statistics along the last axis."""
 
