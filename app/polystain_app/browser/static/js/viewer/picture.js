@@ -22,7 +22,9 @@ export class Picture {
       ajaxHeaders: authorization(),
       autoResize: false,
       animationTime: 0.25,
-      maxTilesPerFrame: 8,
+      // Few at a time, so that the coarse tile is on show before the fine ones crowd it out.
+      imageLoaderLimit: 3,
+      maxTilesPerFrame: 3,
       tileRetryMax: 2,
       minZoomImageRatio: 0.5,
       maxZoomPixelRatio: MOST_SCALE,
