@@ -154,7 +154,7 @@ class StainData:
                 "invalid_dataset",
                 f"{stain.data} needs both H&E (A) and stained (B) images in each of its parts",
             )
-        self.pairs = self.train.pairs if stain.pairs is True else []
+        self.pairs = self.train.pairs if stain.pairs else []
         # Pairs teach far more than unpaired patches, so even a few get half of the batches.
         self.paired_share = max(0.5, len(self.pairs) / len(self.train.he)) if self.pairs else 0.0
         self._stained_by_case = by_case(self.train.stained)

@@ -55,8 +55,8 @@ class StainRecipe(Record):
     name: StainName
     kind: StainKind
     data: Path
-    pairs: bool | Literal["calibrate"] = True
-    """False treats pairs as unpaired patches. `calibrate` does too, but measures the stain's error on them."""
+    pairs: bool = True
+    """False treats pairs as unpaired patches."""
     visits: PositiveInt = 1
     mask: HsvRange = DAB
     favour_masked: Share = 0.0

@@ -56,7 +56,7 @@ class StainCalibrator:
     @torch.no_grad()
     def calibrate(self) -> StainTrust:
         own = self._own
-        error_head = self._fit_error_head() if own.stain.pairs and own.train.pairs and own.val.pairs else None
+        error_head = self._fit_error_head() if own.pairs and own.val.pairs else None
         scale = self._scale_by_error(error_head) if error_head else self._scale_by_realism()
         familiarity_head = self._fit_familiarity_head() if self._other_he else None
         limits = self._familiarity_limits(familiarity_head) if familiarity_head else {}
@@ -87,7 +87,7 @@ class StainCalibrator:
 
     def _fit_error_head(self) -> Head:
         inputs, targets = [], []
-        for he, real in self._see.pairs(self._own.train.pairs, self._count):
+        for he, real in self._see.pairs(self._own.pairs, self._count):
             fake, statistics = self._stained(recolour(self._see.images(he), 0.7 * self._recipe.colour_jitter))
             kept = _sampled(tissue_of(he))
             inputs.append(statistics[kept])
