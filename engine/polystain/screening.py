@@ -33,8 +33,7 @@ def screen(
     def look(tile: Region) -> tuple[Tally, list[float]]:
         extent = tile.grown(CONTEXT_PX)
         pixels = view.read(extent)
-        inside = tile.within(extent).reduced(CELL_PX).slices
-        outputs = {signal: values[0, :, *inside] for signal, values in networks(pixels.rgb[None]).items()}
+        outputs = {signal: values[0] for signal, values in networks(pixels.rgb[None], CONTEXT_PX).items()}
         piece = Piece.of(tile, pixels, extent, outputs)
         cells = classify_cells(piece, survey.glass_rgb)
         counted = np.zeros_like(cells.tissue)

@@ -38,10 +38,11 @@ class SharedRoute(Route):
             yield done / total
 
     def _pass(self, block: Region, sink: Sink) -> None:
-        extent = block.grown(max(self.tiling.halo_px, CONTEXT_PX))
+        margin_px = max(self.tiling.halo_px, CONTEXT_PX)
+        extent = block.grown(margin_px)
         pixels = self.view.read(extent)
         try:
-            outputs = self.infer(pixels.rgb[None])
+            outputs = self.infer(pixels.rgb[None], margin_px)
         except torch.OutOfMemoryError:
             side = max(block.width, block.height) // 2 // CELL_PX * CELL_PX
             if side < SQUARE_PX:
@@ -51,12 +52,7 @@ class SharedRoute(Route):
             for smaller in block.split(side):
                 self._pass(smaller, sink)
             return
-        inside = block.within(extent)
-        cropped = {
-            signal: values[0, :, *(inside if signal.name == "image" else inside.reduced(CELL_PX)).slices]
-            for signal, values in outputs.items()
-        }
-        sink(Piece.of(block, pixels, extent, cropped))
+        sink(Piece.of(block, pixels, extent, {signal: values[0] for signal, values in outputs.items()}))
 
 
 def cover(squares: NDArray[np.bool_], margin: float) -> list[Region]:

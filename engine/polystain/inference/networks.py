@@ -13,10 +13,13 @@ from polystain.device import to_images
 from polystain.inference.cache import WARM
 from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, CellMap, Signal
 from polystain_models.bundle import Bundle
-from polystain_models.manifest import Part, Stain
+from polystain_models.manifest import CELL_PX, Part, Stain
 from polystain_models.networks.base import Discriminator, Network
 from polystain_models.networks.compact import InputDiscriminator
 from polystain_models.networks.heads import cell_statistics, smoothed, with_image_statistics
+
+DECODER_CONTEXT_PX = 32
+"""The encoder gathers the far context, so the networks after it are spared the rest of a margin."""
 
 Outputs = dict[Signal, Tensor]
 """Each is (N, channels, h, w): images in [-1, 1], and float32 maps."""
@@ -68,18 +71,30 @@ class Networks:
         return cls(get(bundle.manifest.he_discriminator), loaded, device, dtype)
 
     @torch.inference_mode()
-    def __call__(self, rgb: NDArray[np.uint8]) -> Outputs:
-        """`rgb` is (N, H, W, 3), with sides that are multiples of CELL_PX."""
+    def __call__(self, rgb: NDArray[np.uint8], margin_px: int = 0) -> Outputs:
+        """`rgb` is (N, H, W, 3), in whole cells. The outputs leave out its margin, which is only context."""
         images = to_images(rgb, self.device, self.dtype)
-        outputs = inspect_input(self.he_discriminator, images) if self.he_discriminator else {}
+        inspected = inspect_input(self.he_discriminator, images) if self.he_discriminator else {}
+        outputs = _trimmed(inspected, margin_px)
+        spare_px = max(0, margin_px - DECODER_CONTEXT_PX)
         for encoder in dict.fromkeys(stain.encoder for stain in self.stains):
             stains = [stain for stain in self.stains if stain.encoder is encoder]
-            features = encoder(images)
+            features = _trim(encoder(images), spare_px // 4).contiguous(memory_format=torch.channels_last)
             judged = any(stain.error_head or stain.familiarity_head for stain in stains)
             statistics = cell_statistics(features) if judged else None
             for stain in stains:
-                outputs |= _stain(stain, features, statistics)
+                outputs |= _trimmed(_stain(stain, features, statistics), margin_px - spare_px)
         return outputs
+
+
+def _trim(values: Tensor, margin: int) -> Tensor:
+    return values[..., margin:-margin, margin:-margin] if margin else values
+
+
+def _trimmed(outputs: Outputs, margin_px: int) -> Outputs:
+    return {
+        s: _trim(values, margin_px // (1 if s.name == "image" else CELL_PX)) for s, values in outputs.items()
+    }
 
 
 def inspect_input(discriminator: Discriminator, images: Tensor) -> Outputs:

@@ -55,9 +55,9 @@ class Route:
         # Two passes keep a GPU busy; more would only hold its memory.
         self._turns = threading.Semaphore(2 if networks.device.type == "cuda" else self.lanes.count)
 
-    def infer(self, rgb: NDArray[np.uint8]) -> Outputs:
+    def infer(self, rgb: NDArray[np.uint8], margin_px: int = 0) -> Outputs:
         with self._turns:
-            return self.networks(rgb)
+            return self.networks(rgb, margin_px)
 
     def run(self, part: Region, squares: NDArray[np.bool_], sink: Sink) -> Generator[float]:
         """Give `sink` pieces that cover the part's true squares, yielding the share done. The part is a
