@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from polystain.trust.signals import CellMaps
 from polystain_models.calibration import FAULTS
 from polystain_models.manifest import CELL_PX, Stain
 
+RIM = 0.5
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
@@ -22,8 +24,9 @@ _NEIGHBOURS = np.ones((3, 3), np.uint8)
 class Cells:
     tissue: NDArray[np.bool_]
     unreadable: NDArray[np.bool_]
-    glass: NDArray[np.bool_]
-    """At least a cell away from any tissue."""
+    depth: NDArray[np.float32]
+    """1.5 in tissue, RIM in the cells that touch it and -0.5 on glass, with one cell of context around.
+    Interpolated, it falls from 1 to 0 across the rim."""
 
 
 def classify_cells(piece: Piece, glass_rgb: tuple[int, int, int]) -> Cells:
@@ -33,8 +36,9 @@ def classify_cells(piece: Piece, glass_rgb: tuple[int, int, int]) -> Cells:
     unreadable = np.zeros_like(tissue)
     if piece.damaged is not None:
         unreadable = np.asarray(piece.damaged.reshape(len(tissue), CELL_PX, -1, CELL_PX).any((1, 3)))
-    near_tissue = cv2.dilate(tissue.view(np.uint8), _NEIGHBOURS).astype(bool)
-    return Cells((tissue & ~unreadable)[inside], unreadable[inside], (~near_tissue & ~unreadable)[inside])
+    depth = cv2.dilate(tissue.view(np.uint8), _NEIGHBOURS).astype(np.float32) + tissue - np.float32(RIM)
+    around = slice(margin - 1, 1 - margin), slice(margin - 1, 1 - margin)
+    return Cells((tissue & ~unreadable)[inside], unreadable[inside], depth[around])
 
 
 class Canvas:
@@ -59,11 +63,17 @@ class Canvas:
         for signal, values in piece.maps.items():
             depth = (1 + len(FAULTS),) if signal.name == "faults" else ()
             self.maps.setdefault(signal, np.zeros(self.tissue.shape + depth, np.float32))[grid] = values
-        # Nothing is ever drawn on glass, whatever the network makes of it.
-        drawn = _per_pixel(~cells.glass)
+        # Nothing is drawn on glass, whatever the network makes of it. The network's glass is never quite the
+        # plain colour, so the picture fades into that across the rim, or the cells' steps would show.
+        depth = cells.depth[1:-1, 1:-1]
+        drawn, (rows, columns) = _per_pixel(depth > RIM), np.nonzero(depth == RIM)
+        ramp = cv2.resize(cells.depth, None, fx=CELL_PX, fy=CELL_PX)[..., None]
+        opacity = _by_cell(ramp)[rows + 1, :, columns + 1].clip(0, 1)
         for name, image in piece.images.items():
             target = self._images[name][place.slices]
             cv2.copyTo(image, drawn, target)
+            glass, made = (_by_cell(each)[rows, :, columns] for each in (target, image))
+            _by_cell(target)[rows, :, columns] = np.rint(glass * (1 - opacity) + made * opacity)
             if cells.unreadable.any():
                 target[_per_pixel(cells.unreadable).view(bool)] = NOT_STAINED_RGB
 
@@ -80,3 +90,8 @@ def plain(region: Region, rgb: tuple[int, int, int]) -> NDArray[np.uint8]:
 
 def _per_pixel(cells: NDArray[np.bool_]) -> NDArray[np.uint8]:
     return cells.view(np.uint8).repeat(CELL_PX, axis=1).repeat(CELL_PX, axis=0)
+
+
+def _by_cell(pixels: NDArray[Any]) -> NDArray[Any]:
+    """A view as (cell row, y, cell column, x, band)."""
+    return pixels.reshape(len(pixels) // CELL_PX, CELL_PX, -1, CELL_PX, pixels.shape[2])

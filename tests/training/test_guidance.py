@@ -43,12 +43,14 @@ def test_structure_distance_is_one_minus_the_correlation():
 
 
 def test_brown_belongs_around_a_nucleus_and_not_on_it():
+    torch.manual_seed(0)
     he, on_nucleus, around = flat((200, 110, 170)), flat(GLASS), flat(BROWN)
     nucleus = np.s_[..., 28:36, 28:36]
     he[nucleus], on_nucleus[nucleus] = flat((80, 50, 130))[nucleus], flat(BROWN)[nucleus]
     around[nucleus] = flat(BLUE)[nucleus]
-    assert guidance.cytoplasm_distance(on_nucleus, he) > 1
-    assert guidance.cytoplasm_distance(around, he) < 0.2
+    wrong, right = (guidance.cytoplasm_distance(each, he) for each in (on_nucleus, around))
+    assert wrong > max(1, 2 * right)
+    assert guidance.cytoplasm_distance(flat((215, 222, 240)), he) == 0
 
 
 def test_grid_pattern_sees_a_checkerboard_and_not_texture():

@@ -79,7 +79,9 @@ class Networks:
         spare_px = max(0, margin_px - DECODER_CONTEXT_PX)
         for encoder in dict.fromkeys(stain.encoder for stain in self.stains):
             stains = [stain for stain in self.stains if stain.encoder is encoder]
-            features = _trim(encoder(images), spare_px // 4).contiguous(memory_format=torch.channels_last)
+            features = encoder(images)
+            spare = spare_px * features.shape[-1] // images.shape[-1]
+            features = _trim(features, spare).contiguous(memory_format=torch.channels_last)
             judged = any(stain.error_head or stain.familiarity_head for stain in stains)
             statistics = cell_statistics(features) if judged else None
             for stain in stains:
