@@ -1,6 +1,6 @@
 """Inputs that break slide tools, each through the library, the command line and HTTP.
 
-The model is untrained and refuses nothing, so these are the reader's verdicts and not those of QC.
+Unless a test names `atlas`, the model is untrained and refuses nothing, so the verdicts are the reader's.
 """
 
 import json
@@ -44,14 +44,19 @@ class Result:
 
 @pytest.fixture
 def library(small_bundle):
-    return lambda path, out, fields: Stainer(small_bundle).stain(path, ["A"], out, **fields)
+    def run(path, out, fields):
+        Stainer(fields.pop("model", small_bundle)).stain(path, [fields.pop("stains", "A")], out, **fields)
+
+    return run
 
 
 @pytest.fixture
 def command(small_bundle, monkeypatch, capfd):
     def run(path, out, fields):
-        options = [f"--{name}={value}" for name, value in (fields | {"model": small_bundle}).items()]
-        monkeypatch.setattr(sys, "argv", ["polystain", "run", str(path), "--stains=A", f"-o{out}", *options])
+        options = [
+            f"--{name}={value}" for name, value in ({"model": small_bundle, "stains": "A"} | fields).items()
+        ]
+        monkeypatch.setattr(sys, "argv", ["polystain", "run", str(path), f"-o{out}", *options])
         monkeypatch.setattr("signal.signal", lambda *_: None)
         capfd.readouterr()
         with pytest.raises(SystemExit) as ended:
@@ -93,7 +98,8 @@ def stain(request, tmp_path_factory):
         try:
             way(path, out, fields)
         except PolystainError as error:
-            assert not out.exists() and "Roe" not in error.detail
+            assert not list(out.glob("VIRTUAL-*.tif")) and "Roe" not in error.detail
+            assert error.code == "qc_rejected" or not out.exists()  # that one leaves its report and QC map
             raise
         return Result(out)
 
@@ -238,6 +244,38 @@ def test_very_pale_tissue_is_stained(stain, tmp_path):
     rgb[64:320, 64:320] = samples.GLASS * (tissue(256, 256) / samples.GLASS) ** 0.12
     confidence = stain(tiff(tmp_path / "a", rgb)).pixels(CONFIDENCE)
     assert (confidence[4:20, 4:20] >= 2).mean() > 0.99 and not confidence[:2].any()
+
+
+ATLAS = {"model": "atlas", "stains": "Giemsa"}
+
+
+def immunostained(rgb):
+    """Blue nuclei and no eosin, with a brown half."""
+    amount = (1 - rgb[..., :1] / 255) ** 2
+    absorbed = np.where(np.arange(len(rgb))[:, None, None] < len(rgb) / 2, (2, 1.6, 0.7), (1.2, 2, 3))
+    return (245 * np.exp(-amount * absorbed)).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [(immunostained, "not look like H&E"), (lambda rgb: np.full_like(rgb, (60, 170, 120)), "under ink")],
+    ids=["an immunostain", "only ink"],
+)
+def test_qc_refuses_what_is_not_he(stain, tmp_path, spoil, reason):
+    with pytest.raises(PolystainError, match=f"^qc_rejected.*{reason}"):
+        stain(tiff(tmp_path / "a", spoil(tissue(256, 256))), **ATLAS)
+
+
+def test_qc_reports_a_stroke_of_ink(stain, tmp_path):
+    rgb = tissue(384, 384).copy()
+    rgb[:, 150:240] = rgb[:, 150:240] * (0.3, 0.7, 0.5)
+    assert "under ink" in str(stain(tiff(tmp_path / "a", rgb), **ATLAS).report["qc"]["reasons"])
+
+
+def test_qc_accepts_featureless_stroma(stain, tmp_path):
+    grain = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 25, (256, 256)), (0, 0), 1.2)
+    rgb = ((228, 150, 185) + grain[..., None] * (0.4, 1, 0.7)).astype(np.uint8)
+    assert "out of focus" not in str(stain(tiff(tmp_path / "a", rgb), **ATLAS).report["qc"]["reasons"])
 
 
 REAL = {
