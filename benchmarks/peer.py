@@ -14,6 +14,7 @@ import torch
 from monai.inferers import sliding_window_inference
 
 from polystain.options import StainOptions
+from polystain.outputs.layers import JPEG_QUALITY
 from polystain.tiling import Tiling
 from polystain_models.bundle import Bundle
 from polystain_models.weights import load_part
@@ -81,7 +82,7 @@ def stain(
             box,
             (window, window),
             BATCH[device],
-            _skipping(predict, own, stride),
+            _skipping(predict, own, stride, {each.name: each.glass_rgb for each in stains}),
             overlap=1 - (stride + 0.5) / window,  # MONAI rounds the stride down
             roi_weight_map=torch.outer(hamming, hamming).to(device),
             with_coord=True,
@@ -100,7 +101,7 @@ def stain(
     for name, pixels in results.items():
         step = 1 if name in networks else CELL
         inside = pixels[margin // step :, margin // step :][: -(-height // step), : -(-width // step)]
-        coding = {"compression": "jpeg", "Q": 95} if step == 1 else {"compression": "deflate"}
+        coding = {"compression": "jpeg", "Q": JPEG_QUALITY} if step == 1 else {"compression": "deflate"}
         pyvips.Image.new_from_array(inside).tiffsave(
             str(out / f"VIRTUAL-{name}.tif"),
             tile=True,
@@ -112,8 +113,8 @@ def stain(
         )
 
 
-def _skipping(predict, wanted, stride):
-    """A predictor that computes only the wanted windows of each batch."""
+def _skipping(predict, wanted, stride, glass):
+    """A predictor that computes only the wanted windows of each batch, and gives glass for the others."""
     blank = {}
 
     def predictor(images, places):
@@ -122,6 +123,8 @@ def _skipping(predict, wanted, stride):
             return predict(images)
         outputs = predict(images[keep]) if keep.any() else {} if blank else predict(images[:1])
         blank.update({name: torch.zeros_like(values[:1]) for name, values in outputs.items()})
+        for name, rgb in glass.items():
+            blank[name][:] = images.new_tensor(rgb).view(3, 1, 1) / 127.5 - 1
         full = {name: values.repeat(len(images), 1, 1, 1) for name, values in blank.items()}
         for name in outputs if keep.any() else ():
             full[name][keep] = outputs[name]
