@@ -61,8 +61,8 @@ class Canvas:
         self.tissue[grid], self.unreadable[grid] = cells.tissue, cells.unreadable
         self._he[place.slices] = piece.he[CONTEXT_PX:-CONTEXT_PX, CONTEXT_PX:-CONTEXT_PX]
         for signal, values in piece.maps.items():
-            depth = (1 + len(FAULTS),) if signal.name == "faults" else ()
-            self.maps.setdefault(signal, np.zeros(self.tissue.shape + depth, np.float32))[grid] = values
+            bands = (1 + len(FAULTS),) if signal.name == "faults" else ()
+            self.maps.setdefault(signal, np.zeros(self.tissue.shape + bands, np.float32))[grid] = values
         # Nothing is drawn on glass, whatever the network makes of it. The network's glass is never quite the
         # plain colour, so the picture fades into that across the rim, or the cells' steps would show.
         depth = cells.depth[1:-1, 1:-1]
