@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from polystain_worker.settings import Settings
 from polystain_worker.worker import Worker
 
 log = logging.getLogger("polystain_worker.process")
+
+POLL_SECONDS = 2
 
 
 def main(name: str) -> None:
@@ -42,13 +45,31 @@ def main(name: str) -> None:
         worker.warm_up()
         log.info("worker ready")
         if settings.broker_url:
-            broker.consume(worker.drain, stopping.set, name)
+            turn = threading.Lock()
+
+            def drain() -> None:
+                with turn:
+                    worker.drain()
+
+            threading.Thread(target=_poll, args=(drain, stopping, name), daemon=True).start()
+            broker.consume(drain, stopping.set, name)
             stopping.set()
             watcher.join()
         while True:
             woken.clear()
             worker.drain()
             woken.wait(1)
+
+
+def _poll(drain: Callable[[], None], stopping: threading.Event, name: str) -> None:
+    """Messages only shorten the wait. If Redis goes down just as Celery acknowledges one, the consumer can
+    stop receiving for good and without a sign, so a worker also looks for tasks by itself."""
+    with logs.context(worker=name):
+        while not stopping.wait(POLL_SECONDS):
+            try:
+                drain()
+            except Exception:
+                log.exception("looking for tasks failed")
 
 
 def _listen(woken: threading.Event, stopping: threading.Event) -> None:
