@@ -20,11 +20,11 @@ from polystain.slides.glass import USUAL_GLASS_RGB, Colour, find_glass, flat
 from polystain.slides.readers.base import corrupt
 from polystain.slides.view import View
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import CELL_PX
 from polystain_models.schema import Record
 
 __all__ = ["SQUARE_PX", "USUAL_GLASS_RGB", "Survey", "survey", "tissue_cells"]
 
-CELL_PX = 16
 SQUARE_PX = 128
 SQUARE_CELLS = SQUARE_PX // CELL_PX
 BLOCK_CELLS = 512

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 POSITIVE_DAB = 0.05
 
-_RGB_FROM_HED = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
+RGB_FROM_HED = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78))
 _DARKEST = 1e-6
 
 
@@ -17,7 +17,7 @@ def dab(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
 def counterstain(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The picture with its haematoxylin alone, as a negative antibody stain has it."""
     # Nearly black pixels would round to a colour that reads as DAB.
-    light = _DARKEST ** (np.minimum(_amount(rgb, 0), 0.3)[..., None] * np.array(_RGB_FROM_HED[0], np.float32))
+    light = _DARKEST ** (np.minimum(_amount(rgb, 0), 0.3)[..., None] * np.array(RGB_FROM_HED[0], np.float32))
     return np.asarray(np.rint(255 * light), np.uint8)
 
 
@@ -35,6 +35,6 @@ def cell_means(values: NDArray[np.bool_] | NDArray[np.float32], side: int) -> ND
 
 def _amount(rgb: NDArray[np.uint8], dye: int) -> NDArray[np.float32]:
     density = np.log(np.maximum(np.arange(256) / 255, _DARKEST)) / np.log(_DARKEST)
-    weights = np.linalg.inv(_RGB_FROM_HED)[:, dye]
+    weights = np.linalg.inv(RGB_FROM_HED)[:, dye]
     amount: NDArray[np.float32] = density.astype(np.float32)[rgb] @ weights.astype(np.float32)
     return np.maximum(amount, 0, out=amount)

@@ -8,7 +8,7 @@ it fed. Their number is bounded, so memory doesn't grow with the machine.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -36,7 +36,17 @@ class Lanes:
         torch.set_num_threads(callers_threads)  # also the default of threads yet to come
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        return bounded_map(self._pool, function, items, ahead=self.count + 1)
+        """Results in order, with one more under way than there are lanes. It leaves nothing running."""
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                pending.append(self._pool.submit(function, item))
+                if len(pending) > self.count:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            wait([future for future in pending if not future.cancel()])
 
 
 def lanes_for(device: torch.device) -> Lanes:
@@ -49,19 +59,3 @@ def lanes_for(device: torch.device) -> Lanes:
 
 
 _lanes = cache(Lanes)
-
-
-def bounded_map(
-    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
-) -> Iterator[Result]:
-    """Results in order, with at most `ahead` of them under way. When it ends, nothing is left running."""
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        wait([future for future in pending if not future.cancel()])

@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from polystain.evaluation.positivity import POSITIVE_DAB
+from polystain.evaluation.positivity import POSITIVE_DAB, RGB_FROM_HED
 
-_HAEMATOXYLIN, _EOSIN, _DAB = (0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)
-_STAINS = (_HAEMATOXYLIN, _EOSIN, _DAB)
 POSITIVE_DENSITY = POSITIVE_DAB * -math.log(1e-6)
 """The threshold of `evaluation.positivity`, in natural optical density."""
 
@@ -30,7 +28,7 @@ def haematoxylin(images: Tensor) -> Tensor:
 
 
 def dab(images: Tensor) -> Tensor:
-    weights: Tensor = torch.linalg.inv(torch.tensor(_STAINS))[:, 2].to(images.device)
+    weights: Tensor = torch.linalg.inv(torch.tensor(RGB_FROM_HED))[:, 2].to(images.device)
     return (density(images) * weights.view(1, 3, 1, 1)).sum(1, keepdim=True)
 
 
@@ -43,7 +41,7 @@ def recolour(images: Tensor, strength: float | Tensor) -> Tensor:
     def spread(*shape: int) -> Tensor:
         return (torch.rand(count, *shape) * 2 - 1) * scale
 
-    stains = torch.tensor(_STAINS)
+    stains = torch.tensor(RGB_FROM_HED)
     gains = torch.exp(0.15 * spread(3, 1) + 0.15 * spread(1, 1))
     mixing = torch.linalg.inv(stains) @ (gains * stains * torch.exp(0.12 * spread(3, 3)))
     veil = 0.02 * spread(1, 1) + 0.008 * spread(1, 3)
@@ -54,7 +52,7 @@ def recolour(images: Tensor, strength: float | Tensor) -> Tensor:
 
 def scale_dyes(images: Tensor, haematoxylin: float, eosin: float) -> Tensor:
     """More or less of each dye, on the same glass."""
-    stains = torch.tensor(_STAINS)
+    stains = torch.tensor(RGB_FROM_HED)
     gains = torch.tensor([haematoxylin, eosin, (haematoxylin * eosin) ** 0.5], dtype=torch.float32)
     mixing = (torch.linalg.inv(stains) * gains @ stains).to(images.device)
     pixels = density(images).movedim(1, -1)
