@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
+from polystain.device import fastest_dtype
+from polystain_models.networks.convolution import Conv, Stem, ToPixels
 from polystain_models.networks.layers import InstanceNorm, PixelConv, reflect
 from polystain_models.networks.paper import PaperDecoder, PaperDiscriminator, PaperEncoder
 from polystain_models.networks.patch import PatchDiscriminator
@@ -98,6 +100,28 @@ def test_fast_layers_equal_torchs_own_and_so_do_their_gradients(batch, channels,
         pull = torch.randn_like(plain)
         results = [(y, *torch.autograd.grad(y, inputs, pull, retain_graph=True)) for y in (ours, plain)]
         torch.testing.assert_close(*results, atol=2e-4, rtol=1e-4)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.integers(1, 3), st.integers(4, 21), st.integers(4, 21), st.booleans(), st.sampled_from([0.0, 0.2]))
+def test_the_compact_convolutions_equal_torchs_own(batch, rows, columns, last, slope):
+    torch.manual_seed(0)
+    x = torch.randn(batch, 3, rows, columns).to(memory_format=CL if last else torch.contiguous_format)
+    for layer in (Conv(3, 5, 3), Conv(3, 5, 4, stride=2), Stem(3, 5), ToPixels(3)):
+        for weight in layer.parameters():
+            nn.init.normal_(weight, std=0.1)
+        sums = F.conv2d(x, layer.weight, layer.bias, layer.stride, layer.padding)
+        torch.testing.assert_close(
+            layer(x), F.pixel_shuffle(sums, 4) if isinstance(layer, ToPixels) else sums
+        )
+        expected = F.leaky_relu(sums, slope)
+        torch.testing.assert_close(layer.rectified(x, slope), expected)
+        dtype = fastest_dtype(x.device)
+        layer.to(dtype)
+        with torch.inference_mode():
+            torch.testing.assert_close(
+                layer.rectified(x.to(dtype), slope).float(), expected, atol=0.03, rtol=0
+            )
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
