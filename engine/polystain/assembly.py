@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from polystain.findings import Findings
@@ -11,7 +12,7 @@ from polystain.outputs.pyramid import overview, write_layer
 from polystain.outputs.regions import write_geojson
 from polystain.plan import Output, Plan, Tick
 from polystain.preview import PANEL_PX, Panels, write_preview
-from polystain.report import REPORT_FILE, FileKind, FileReport, QcReport, Report, TilingReport
+from polystain.report import REPORT_FILE, FileKind, FileReport, QcReport, Report, StainReport, TilingReport
 from polystain.trust.input_qc import judge
 from polystain.trust.tally import Tally
 from polystain.trust.verdicts import require_readable
@@ -51,14 +52,12 @@ def assemble(
 
     folder.mkdir(parents=True, exist_ok=True)
     files: list[FileReport] = []
-    panels: Panels = {}
-    for done, output in enumerate(plan.outputs):
-        if output.kind in ("he", "stain", "heatmap"):
-            panels[output.kind, output.stain] = overview(output.layer, parts, PANEL_PX)
-        if output.delivered:
-            files += _write(plan, output, ticking(done), folder)
-    write_preview(folder / PREVIEW_FILE, plan.size, panels, qc, stains)
-    files.append(_describe(folder / PREVIEW_FILE, "preview"))
+    with ThreadPoolExecutor(1) as aside:
+        preview = aside.submit(_preview, plan, parts, qc, stains, folder / PREVIEW_FILE)
+        for done, output in enumerate(plan.outputs):
+            if output.delivered:
+                files += _write(plan, output, ticking(done), folder)
+        files.append(preview.result())
     if means:
         doubts = sorted(
             (doubt for each in findings for doubt in each.doubts), key=lambda doubt: doubt.confidence
@@ -111,6 +110,18 @@ def _final_qc(plan: Plan, tally: Tally) -> QcReport:
             "reasons": tuple(reasons),
         }
     )
+
+
+def _preview(
+    plan: Plan, parts: Sequence[Path], qc: QcReport, stains: tuple[StainReport, ...], path: Path
+) -> FileReport:
+    panels: Panels = {
+        (output.kind, output.stain): overview(output.layer, parts, PANEL_PX)
+        for output in plan.outputs
+        if output.kind in ("he", "stain", "heatmap")
+    }
+    write_preview(path, plan.size, panels, qc, stains)
+    return _describe(path, "preview")
 
 
 def _write(plan: Plan, output: Output, parts: Iterator[Path], folder: Path) -> list[FileReport]:

@@ -12,12 +12,15 @@ from polystain.inference.networks import Networks
 from polystain.inference.route import CONTEXT_PX, Piece
 from polystain.slides.view import View
 from polystain.tissue import SQUARE_PX, Survey
+from polystain.trust.input_qc import harmed_share
 from polystain.trust.signals import INPUT_REALISM
 from polystain.trust.tally import Tally
 from polystain_models.manifest import CELL_PX, Manifest, Stain
 
 TILE_PX = 2 * SQUARE_PX
 SAMPLE_TILES = 32
+ENOUGH_CELLS = 6 * (TILE_PX // CELL_PX) ** 2
+PLAIN_GAP = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,24 @@ def screen(
         judged = tally.tissue and INPUT_REALISM in piece.maps
         return tally, [round(float(piece.maps[INPUT_REALISM].std()), 4)] if judged else []
 
-    results = list(lanes_for(networks.device).map(look, sample_tiles(view, survey)))
+    lanes, tiles = lanes_for(networks.device), sample_tiles(view, survey)
+    results = list(lanes.map(look, tiles[::2]))
+    if not _is_plain(Tally.total([tally for tally, _ in results]), manifest, stains):
+        results += lanes.map(look, tiles[1::2])
     return Sample(Tally.total([tally for tally, _ in results]), tuple(d for _, each in results for d in each))
+
+
+def _is_plain(half: Tally, manifest: Manifest, stains: Sequence[Stain]) -> bool:
+    """Whether half of the sample holds enough tissue, and lies far from every limit that withholds a stain."""
+    unfamiliar = half.shares(half.unfamiliar)
+    gaps = [
+        unfamiliar[stain.name] - stain.calibration.unfamiliar_share
+        for stain in stains
+        if stain.name in unfamiliar and stain.calibration and stain.calibration.unfamiliar_share is not None
+    ]
+    if manifest.calibration:
+        gaps.append(harmed_share(half.shares(half.faults)) - manifest.calibration.fail_share)
+    return half.tissue >= ENOUGH_CELLS and not half.unreadable and all(abs(gap) > PLAIN_GAP for gap in gaps)
 
 
 def sample_tiles(view: View, survey: Survey) -> list[Region]:

@@ -12,7 +12,7 @@ from polystain import PolystainError, Stainer
 from polystain.datasets.layout import read_patch_set, read_rgb
 from polystain.evaluation.positivity import positive_share
 from polystain.options import StainOptions
-from polystain.slides.open import open_slide
+from polystain.slides.open import array_slide, open_slide
 from polystain.trust.input_qc import judge
 from polystain_models.calibration import InputCalibration
 from tests.data import DEMO_SLIDE, reference
@@ -46,6 +46,14 @@ def test_a_blurred_slide_is_refused_with_its_reason_and_its_map(skin, tmp_path):
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert report["qc"]["verdict"] == "fail"
     assert {file["kind"] for file in report["files"]} == {"realism", "heatmap", "preview"}
+
+
+@pytest.mark.parametrize(("soft_rows", "tiles"), [(0, 16), (512, 32), (1024, 16)])
+def test_the_whole_sample_is_screened_only_when_half_leaves_a_doubt(solid, soft_rows, tiles):
+    rgb = solid(2048, 1024)
+    rgb[:soft_rows] = cv2.GaussianBlur(rgb, (0, 0), 2.5)[:soft_rows]
+    plan = Stainer().plan(array_slide(rgb, 1.0), StainOptions(stains=["Giemsa"]))
+    assert len(plan.qc.deviation.tiles) == tiles
 
 
 def test_ink_is_flagged_where_it_lies(solid, tmp_path):

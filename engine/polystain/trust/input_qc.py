@@ -61,6 +61,11 @@ def count_faults(maps: CellMaps, tissue: NDArray[np.bool_], calibration: InputCa
     return dict(zip(FAULTS, np.bincount(likeliest, minlength=len(FAULTS)).tolist(), strict=True))
 
 
+def harmed_share(shares: Mapping[str, float]) -> float:
+    """Of the tissue, with a fault that counts towards a refusal."""
+    return sum(shares.values()) - shares.get(TOLERATED, 0)
+
+
 def judge(shares: Mapping[str, float], calibration: InputCalibration | None) -> tuple[Verdict, list[str]]:
     """The verdict and its reasons, from each fault's share of the tissue."""
     if calibration is None:
@@ -73,4 +78,4 @@ def judge(shares: Mapping[str, float], calibration: InputCalibration | None) -> 
         for fault, share in sorted(shares.items(), key=lambda item: -item[1])
         if share >= min(flagged / len(FAULTS), NOTABLE_SHARE)
     ]
-    return "fail" if flagged - shares.get(TOLERATED, 0) > calibration.fail_share else "warn", reasons
+    return "fail" if harmed_share(shares) > calibration.fail_share else "warn", reasons
