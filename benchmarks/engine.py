@@ -4,7 +4,6 @@ process that has already imported its libraries."""
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import peer
 from benchmarks.slides import densest_tissue, make_slide
+from benchmarks.timing import seconds
 from polystain import Stainer
 from polystain.device import fastest_dtype
 from polystain.geometry import Size
@@ -23,16 +23,6 @@ from polystain_models.weights import untrained_bundle
 
 POLYSTAIN = Path(sys.executable).with_name("polystain")
 ONE_STAIN = ["CAM5.2"]
-
-
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The median."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times))
 
 
 def psnr_db(first: np.ndarray, second: np.ndarray) -> float:
@@ -95,6 +85,13 @@ class Engine:
         atlas_s = self.ours(slide, ONE_STAIN)
         return figures | {"atlas_s": atlas_s, "atlas_ratio": figures["peer_s"] / atlas_s}
 
+    def atlas_against_peers_paper(self) -> dict:
+        """Two different models, on the real slide. The peer needs about a minute for each mm² of tissue."""
+        bundle = untrained_bundle(self.scratch / "peers-paper", "paper", "paper", ["A"])
+        peer_s = seconds(lambda: peer.stain(bundle, self.slide, ["A"], self.scratch / "peer", self.device))
+        ours_s = self.ours(self.slide, ONE_STAIN, repeats=5)
+        return {"ours_s": ours_s, "peer_s": peer_s, "ratio": peer_s / ours_s}
+
     def arithmetic(self) -> dict:
         """Useful means once per pixel of the slide: halos and the QC sample are not counted."""
         dtype = fastest_dtype(self.atlas.device)
@@ -102,9 +99,9 @@ class Engine:
         ceiling = 2 * 4096**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
         figures = {"matrix_gflops": ceiling / 1e9}
         for label, names in (("one_stain", ONE_STAIN), ("all_stains", self.all_stains)):
-            networks = Networks.load(
-                self.atlas.bundle, self.atlas.bundle.manifest.select(names), self.atlas.device, dtype
-            )
+            stains = self.atlas.bundle.manifest.select(names)
+            # In float32, because the counter doesn't know the fused convolutions.
+            networks = Networks.load(self.atlas.bundle, stains, self.atlas.device, torch.float32)
             with FlopCounterMode(display=False) as counter:
                 networks(self.tissue[None])
             taken = self.ours(self.made(6000, 6000), names)

@@ -3,17 +3,15 @@
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
 from sqlalchemy import insert, select, text
 
 from benchmarks.slides import densest_tissue, make_slide
+from benchmarks.timing import seconds
 from polystain.geometry import Size
 from polystain_app.client import Client
 from polystain_worker import tables
@@ -25,16 +23,6 @@ CORES = str(len(os.sched_getaffinity(0)))
 FIELDS = {"model": "atlas", "stains": ["PAS", "Giemsa"], "qc": "warn"}
 REGION = FIELDS | {"stains": ["Giemsa"], "region": "600,900,1024,1024"}
 MEASURES = ("embedded", "workers", "search")
-
-
-def seconds(action: Callable[[], object], repeats: int = 1) -> float:
-    """The median."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
 
 
 def stain(service: Service, slide: Path, fields: dict, out: Path | None = None) -> dict:
