@@ -35,6 +35,8 @@ class Notes(Record):
     split_by: Literal["case", "region"] | None = None
     cases: dict[str, str] = Field(default_factory=dict)
     """The case of each patch, by its file name without the suffix."""
+    neighbours: dict[str, str] = Field(default_factory=dict)
+    """For a stained patch that matched too poorly to be a pair: the H&E patch of the same place."""
 
 
 @dataclass(frozen=True)
