@@ -17,6 +17,8 @@ PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
 
 Tick = Callable[[float], None]
 """Takes the share of a step that is done, every second or two. Raising from it stops the work."""
+Progress = Callable[[str, float], None]
+"""Takes a stage's name and the share of the whole that is done."""
 
 
 class Part(Record):

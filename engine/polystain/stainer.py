@@ -20,7 +20,7 @@ from polystain.geometry import Region
 from polystain.inference.networks import Networks
 from polystain.options import OutputFormat, StainOptions
 from polystain.outputs.pyramid import check_format
-from polystain.plan import PARTS_AT_ONCE, Plan, Tick
+from polystain.plan import PARTS_AT_ONCE, Plan, Progress, Tick
 from polystain.planning import make_plan
 from polystain.publishing import draft_folder
 from polystain.report import QcReport, Report, StainReport
@@ -33,9 +33,6 @@ from polystain.trust.verdicts import refusal
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX
-
-Progress = Callable[[str, float], None]
-"""Takes the stage (`qc`, `staining` or `writing`) and the share of the whole that is done."""
 
 _QC_SHARE, _WRITING_SHARE = 0.05, 0.05
 
@@ -83,8 +80,9 @@ class Stainer:
         progress: Progress = lambda stage, share: None,
         cancel: Callable[[], bool] = lambda: False,
     ) -> Report:
-        """Stain a slide into the folder `out`. Once `cancel` returns true, it raises `canceled`. Any error leaves
-        `out` as it was, but `qc_rejected`, which leaves the report and the QC map."""
+        """Stain a slide into the folder `out`, in the stages `qc`, `staining` and `writing`. Once `cancel` returns
+        true, it raises `canceled`. Any error leaves `out` as it was, but `qc_rejected`, which leaves the report
+        and the QC map."""
         started = time.monotonic()
         fields = {
             "mpp": mpp,

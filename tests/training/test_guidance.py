@@ -6,7 +6,7 @@ from skimage.color import deltaE_cie76, rgb2hed, rgb2lab
 from polystain.device import to_images
 from polystain.evaluation.errors import WRONG_COLOUR, colour_error
 from polystain.training import guidance
-from polystain.training.colour import dab, recolour
+from polystain.training.colour import POSITIVE_DENSITY, dab, recolour
 from polystain.training.fitting import fit_logistic
 
 BROWN, BLUE, GLASS = (110, 70, 40), (150, 160, 210), (245, 245, 245)
@@ -31,6 +31,45 @@ def test_dab_agrees_with_scikit_image():
 def test_positivity_distance_is_one_on_each_scale_for_a_missed_positive():
     assert guidance.positivity_distance(flat(GLASS), flat(BROWN)) == pytest.approx(2, abs=0.15)
     assert guidance.positivity_distance(flat(BROWN), flat(BROWN)) == 0
+
+
+@pytest.mark.parametrize("made", [GLASS, BROWN])
+@pytest.mark.parametrize("real", [GLASS, BROWN])
+def test_positive_cells_distance_is_the_cross_entropy_with_dearer_misses(made, real):
+    def chance(rgb, steepness):
+        share = torch.sigmoid(5 * (dab(flat(rgb)).mean() - POSITIVE_DENSITY))
+        return torch.sigmoid(steepness * (share - 0.25))
+
+    said, true = chance(made, 12), chance(real, 20)
+    expected = -1.5 * true * said.log() - (1 - true) * (1 - said).log()
+    assert guidance.positive_cells_distance(flat(made), flat(real)) == pytest.approx(
+        float(expected), abs=0.01
+    )
+
+
+def blotches():
+    torch.manual_seed(0)
+    return torch.nn.functional.interpolate(torch.randn(2, 3, 16, 16), scale_factor=16)
+
+
+def test_placement_distance_sees_where_colours_lie_and_not_their_contrast():
+    image = blotches()
+    others = 3 * image + 1, image.roll(128, -1), torch.zeros_like(image), -image
+    assert [guidance.placement_distance(each, image) for each in others] == pytest.approx(
+        [0, 1, 1, 2], abs=0.1
+    )
+
+
+def test_texture_distance_sees_contrast_and_not_where_it_lies():
+    image = blotches()
+    moved, faded = (guidance.texture_distance(each, image, True) for each in (image.roll(128, -1), image / 2))
+    assert faded > 5 * moved
+
+
+def test_texture_distance_compares_pairs_one_by_one_and_other_batches_as_a_whole():
+    both = torch.cat([flat(BROWN), flat(GLASS)])
+    assert guidance.texture_distance(both.flip(0), both, paired=False) == 0
+    assert guidance.texture_distance(both.flip(0), both, paired=True) > 0.5
 
 
 def test_structure_distance_is_one_minus_the_correlation():

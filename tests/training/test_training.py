@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -118,6 +120,31 @@ def test_a_resumed_run_gives_the_same_bundle_as_an_unbroken_one(write_recipe, tm
     with pytest.raises(PolystainError, match="another recipe"):
         train(recipe.model_copy(update={"seed": 1}), tmp_path / "broken", resume=True)
     assert train(recipe, tmp_path / "broken", resume=True).sha256 == train(recipe, tmp_path / "whole").sha256
+
+
+def test_a_checkpoint_that_does_not_name_a_field_resumes_with_its_default(write_recipe, tmp_path):
+    recipe = read_recipe(write_recipe())
+    first = train(recipe, tmp_path / "run").sha256
+    shutil.rmtree(tmp_path / "run" / "bundle")
+    state = torch.load(tmp_path / "run" / "checkpoint.pt")
+    assert '"texture":0.0,' in state["identity"]
+    state["identity"] = state["identity"].replace('"texture":0.0,', "")
+    torch.save(state, tmp_path / "run" / "checkpoint.pt")
+    assert train(recipe, tmp_path / "run", resume=True).sha256 == first
+
+
+def test_distant_pairs_include_poor_matches_and_never_measure_error(write_recipe, patches, tmp_path):
+    shutil.copytree(patches / "brown", tmp_path / "brown")
+    (tmp_path / "brown" / "patches.json").write_text(json.dumps({"neighbours": {"B": "A"}}))
+    path = write_recipe(losses="placement = 1\ntexture = 1")
+    close = path.read_text().replace(str(patches), str(tmp_path))
+    found = {}
+    for kind, text in (("close", close), ("distant", close + 'pairs = "distant"\n')):
+        path.write_text(text)
+        recipe = read_recipe(path)
+        (stain,) = train(recipe, tmp_path / kind).manifest.stains
+        found[kind] = len(Data(recipe).stains[0].pairs), stain.error_head is not None
+    assert found == {"close": (3, True), "distant": (4, False)}
 
 
 def test_adding_a_stain_leaves_the_others_bit_for_bit(write_recipe, patches, tmp_path):

@@ -51,6 +51,8 @@ class Split:
     he: list[Source]
     stained: list[Source]
     pairs: list[tuple[Source, Source]]
+    neighbours: list[tuple[Source, Source]]
+    """Of the same place, in sections too far apart to be pairs."""
 
 
 def read_splits(folder: Path, recipe: Recipe) -> tuple[Split, Split]:
@@ -59,14 +61,13 @@ def read_splits(folder: Path, recipe: Recipe) -> tuple[Split, Split]:
     zoom = (patches.notes.mpp or recipe.data_mpp or recipe.mpp) / recipe.mpp
 
     def split(members: Sequence[Patch]) -> Split:
+        he = {each.name: Source(each.he, zoom, each.case) for each in members if each.he}
+        stained = {each.name: Source(each.stained, zoom, each.case) for each in members if each.stained}
         return Split(
-            [Source(each.he, zoom, each.case) for each in members if each.he],
-            [Source(each.stained, zoom, each.case) for each in members if each.stained],
-            [
-                (Source(each.he, zoom, each.case), Source(each.stained, zoom, each.case))
-                for each in members
-                if each.he and each.stained
-            ],
+            list(he.values()),
+            list(stained.values()),
+            [(he[name], stained[name]) for name in he if name in stained],
+            [(he[a], stained[b]) for b, a in patches.notes.neighbours.items() if a in he and b in stained],
         )
 
     if patches.val:
@@ -155,6 +156,8 @@ class StainData:
                 f"{stain.data} needs both H&E (A) and stained (B) images in each of its parts",
             )
         self.pairs = self.train.pairs if stain.pairs else []
+        if stain.pairs == "distant":
+            self.pairs = self.pairs + self.train.neighbours
         # Pairs teach far more than unpaired patches, so even a few get half of the batches.
         self.paired_share = max(0.5, len(self.pairs) / len(self.train.he)) if self.pairs else 0.0
         self._stained_by_case = by_case(self.train.stained)

@@ -43,7 +43,7 @@ class Domain(nn.Module):
             discriminator,
             sampler,
         )
-        self.frozen = frozen
+        self.frozen, self.palette = frozen, palette
         generator = [each for each in (encoder, decoder) if each]
         normalised: list[nn.Module] = [] if recipe.spectral_norm == "none" else [discriminator]
         if recipe.spectral_norm == "all" and not frozen:

@@ -1,12 +1,12 @@
 """From trained networks to a calibrated bundle."""
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from polystain.outputs.atomic import atomic
+from polystain.plan import Progress
 from polystain.training.batches import StainData
 from polystain.training.input_calibration import calibrate_input
 from polystain.training.input_training import train_input_discriminator
@@ -14,18 +14,16 @@ from polystain.training.stain_trust import StainCalibrator
 from polystain.training.trainer import Trainer, seeded
 from polystain_models.bundle import Bundle
 from polystain_models.manifest import Manifest, Stain
-from polystain_models.networks.base import Discriminator
+from polystain_models.networks.base import Discriminator, Encoder
 from polystain_models.networks.registry import ARCHITECTURES
 from polystain_models.weights import new_bundle, save_part, write_manifest
 
 INPUT_CHECKPOINT = "input_discriminator.pt"
 
-Progress = Callable[[str, float], None]
-
 
 def export(trainer: Trainer, base: Bundle | None, folder: Path, progress: Progress) -> None:
     """With a `base`, its files and calibration are copied unchanged, so its stains stay bit for bit the same."""
-    recipe = trainer.recipe
+    recipe, encoder = trainer.recipe, trainer.he.finished(trainer.encoder)
     with new_bundle(folder) as draft:
         if base:
             for part in base.manifest.parts():
@@ -41,7 +39,7 @@ def export(trainer: Trainer, base: Bundle | None, folder: Path, progress: Progre
                 "window_px": shape.window_px,
                 "lattice_px": shape.lattice_px,
                 "halo_px": shape.halo_px,
-                "encoder": save_part(draft, "encoder", trainer.he.finished(trainer.encoder)),
+                "encoder": save_part(draft, "encoder", encoder),
                 "he_decoder": save_part(draft, "he_decoder", trainer.he.finished(trainer.he.decoder)),
                 "he_discriminator": save_part(draft, "he_discriminator", discriminator),
                 "calibration": calibrate_input(discriminator, recipe, trainer.data, trainer.device),
@@ -50,7 +48,7 @@ def export(trainer: Trainer, base: Bundle | None, folder: Path, progress: Progre
         stains = list(shared["stains"])
         for done, data in enumerate(trainer.data.stains):
             progress("calibrating", done / len(trainer.data.stains))
-            stains.append(_stain(trainer, data, draft))
+            stains.append(_stain(trainer, encoder, data, draft))
         manifest = Manifest.parse(shared | {"name": recipe.name, "version": recipe.version, "stains": stains})
         write_manifest(draft, manifest, _card(trainer, manifest, base))
 
@@ -69,11 +67,10 @@ def _input_discriminator(trainer: Trainer, checkpoint: Path, progress: Progress)
     return network
 
 
-def _stain(trainer: Trainer, data: StainData, draft: Path) -> Stain:
+def _stain(trainer: Trainer, encoder: Encoder, data: StainData, draft: Path) -> Stain:
     name = data.stain.name
     domain = trainer.stains[name]
     decoder, discriminator = domain.finished(domain.decoder), domain.finished(domain.discriminator)
-    encoder = trainer.he.finished(trainer.encoder)
     seeded(trainer.recipe.seed)
     trust = StainCalibrator(data, trainer.data, encoder, decoder, discriminator, trainer.device).calibrate()
     return Stain(

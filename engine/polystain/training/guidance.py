@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 from polystain.training.colour import POSITIVE_DENSITY, dab, density
 
+MISS_COST = 1.5
+
 
 def pooled_distance(fake: Tensor, real: Tensor) -> Tensor:
     """L1 between the mean colours of 8, 16 and 32 px squares."""
@@ -17,13 +19,50 @@ def pooled_distance(fake: Tensor, real: Tensor) -> Tensor:
 
 def positivity_distance(fake: Tensor, real: Tensor) -> Tensor:
     """Squared error of the DAB-positive share around each place, over 32 and 64 px."""
-    fake_share, real_share = (
-        torch.sigmoid((dab(F.avg_pool2d(each, 2)) - POSITIVE_DENSITY) * 5) for each in (fake, real)
-    )
-    difference = F.avg_pool2d(fake_share - real_share, 8)
+    difference = _positive_share(fake) - _positive_share(real)
     return sum(
         (F.avg_pool2d(difference, side, 1).square().mean() for side in (2, 4)), difference.new_zeros(())
     )
+
+
+def positive_cells_distance(fake: Tensor, real: Tensor) -> Tensor:
+    """Cross-entropy of "over a quarter of these 32 px is positive". Positives weigh more, because the
+    other losses leave a doubtful duct blank, and blank reads as negative."""
+    made, wanted = (F.avg_pool2d(_positive_share(each), 2, 1) - 0.25 for each in (fake, real))
+    return F.binary_cross_entropy_with_logits(
+        12 * made, torch.sigmoid(20 * wanted), pos_weight=made.new_tensor(MISS_COST)
+    )
+
+
+def _positive_share(images: Tensor) -> Tensor:
+    """Of each 16 px cell."""
+    return F.avg_pool2d(torch.sigmoid((dab(F.avg_pool2d(images, 2)) - POSITIVE_DENSITY) * 5), 8)
+
+
+def placement_distance(fake: Tensor, real: Tensor) -> Tensor:
+    """1 - the correlation of the structures between 8 and 72 px. Where sections match only roughly, L1 is least
+    for a flat mean colour; this says where each colour belongs, and leaves the contrast to `texture_distance`."""
+    a, b = (
+        (coarse - F.avg_pool2d(coarse, 9, 1, 4, count_include_pad=False)).flatten(1)
+        for coarse in (F.avg_pool2d(each, 8) for each in (fake, real))
+    )
+    return 1 - ((a * b).sum(1) * torch.rsqrt(a.square().sum(1) * b.square().sum(1) + 1)).mean()
+
+
+def texture_distance(fake: Tensor, real: Tensor, paired: bool) -> Tensor:
+    """The sliced Wasserstein distance between 5 px squares, at four scales: the same colours and grain, wherever
+    they lie. Pairs are compared tile by tile, and other batches as a whole."""
+    both, distances = torch.cat([fake, real]), []
+    for stride in (6, 3, 1, 1):
+        directions = F.normalize(torch.randn(16, 75), dim=1).view(16, 3, 5, 5).to(both.device)
+        top, left = torch.randint(stride, (2,)).tolist()
+        made, wanted = (
+            each.movedim(1, 0).flatten(2 if paired else 1).contiguous().sort().values
+            for each in F.conv2d(both[..., top:, left:], directions, stride=stride).chunk(2)
+        )
+        distances.append(F.l1_loss(made, wanted))
+        both = F.avg_pool2d(both, 2)
+    return torch.stack(distances).mean()
 
 
 def structure_distance(fake: Tensor, source: Tensor, where: Tensor | None = None) -> Tensor:

@@ -14,6 +14,8 @@ from polystain_models.networks.base import Discriminator
 
 CLEAN_FLAGGED = 0.02
 """Real slides hold a few real faults, so this share of held-out tissue is let be flagged."""
+MOST_UNREMARKED = 0.1
+"""One held-out case with many real faults must not let other slides pass with as many."""
 
 
 @torch.no_grad()
@@ -34,11 +36,11 @@ def calibrate_input(
         scores.append(np.concatenate(of_case))
     flag_above = float(np.clip(np.quantile(np.concatenate(scores), 1 - CLEAN_FLAGGED), 0.5, 0.95))
     worst_case = max(float((each > flag_above).mean()) for each in scores if len(each))
-    warn_share = min(max(1.5 * worst_case, 2 * CLEAN_FLAGGED), 1.0)
+    usual_share = min(max(1.5 * worst_case, 2 * CLEAN_FLAGGED), 1.0)
     low, high = np.quantile(deviations, (0.025, 0.975)).tolist()
     return InputCalibration(
         deviation_band=(low, high),
         flag_above=flag_above,
-        warn_share=warn_share,
-        fail_share=max(0.5, (3 * warn_share + 1) / 4),
+        warn_share=min(usual_share, MOST_UNREMARKED),
+        fail_share=max(0.5, (3 * usual_share + 1) / 4),
     )

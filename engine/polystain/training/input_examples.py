@@ -37,7 +37,7 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
     if kind == "counterstain":
         image, kind = _counterstained(image, rng), "not_he"
     elif kind == "not_he":
-        image = recolour(image, 0.5)
+        image = recolour(_faded(image, rng) if foreign else image, 0.5)
     elif kind == "other_lab" and rng.random() < 0.15:
         image = _featureless(image, rng)
     else:
@@ -94,10 +94,16 @@ def _counterstained(image: Tensor, rng: Rng) -> Tensor:
         * (nuclei if rng.random() < 0.5 else green / green.max().clamp(min=0.3))
         * rng.uniform(0.3, 2)
     )
-    dab = torch.tensor([rng.uniform(0.25, 0.55), rng.uniform(0.55, 0.8), 1]).float()
-    return from_density(
-        rng.uniform(0.01, 0.1) + nuclei * haematoxylin.view(1, 3, 1, 1) + brown * dab.view(1, 3, 1, 1)
-    )
+    brown = brown + green / green.max().clamp(min=0.3) * max(0, rng.uniform(-0.4, 0.6))  # background staining
+    dab = torch.tensor([rng.uniform(0.1, 0.55), rng.uniform(0.5, 0.8), 1]).float()
+    dyes = nuclei * haematoxylin.view(1, 3, 1, 1) + brown * dab.view(1, 3, 1, 1)
+    return _faded(from_density(rng.uniform(0.01, 0.1) + dyes), rng)
+
+
+def _faded(image: Tensor, rng: Rng) -> Tensor:
+    """A weak stain under a warm or a cold lamp is still no H&E."""
+    tint = torch.tensor(rng.uniform(-0.03, 0.03, 3)).float().view(3, 1, 1)
+    return from_density(density(image) * min(1, rng.uniform(0.25, 1.4)) + tint)
 
 
 def _rescan(image: Tensor, sharpening: float, rng: Rng) -> Tensor:

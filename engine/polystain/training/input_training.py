@@ -20,7 +20,13 @@ from polystain_models.calibration import FAULTS
 from polystain_models.networks.base import Discriminator
 from polystain_models.networks.compact import InputDiscriminator
 
-BATCH = ("clean",) * 3 + ("other_lab",) * 4 + FAULTS + ("stain_strength", "not_he", "counterstain")
+BATCH = (
+    ("clean",) * 4
+    + ("other_lab",) * 4
+    + FAULTS
+    + ("stain_strength",) * 2
+    + ("fold", "not_he", "counterstain")
+)
 LEARNING_RATE = 2e-3
 REFUSAL_COST = 3
 """Real labs differ in more ways than the imagined ones, so a doubtful case is pushed towards "H&E"."""

@@ -67,6 +67,10 @@ class Translation:
         return self._decode(self.he, self.stain_features)
 
     @cached_property
+    def _whitened(self) -> tuple[Tensor, Tensor]:
+        return self.stain.palette.whitened(self.fake), self.stain.palette.whitened(self.batch.stained)
+
+    @cached_property
     def mask(self) -> Tensor | None:
         """Of the real stain. It also lies on the H&E made from that, and on the real H&E of a pair."""
         return stain_mask(self.batch.stained, self.recipe.mask) if self.weights.masks else None
@@ -138,6 +142,12 @@ class Translation:
             terms["pooled"] = guidance.pooled_distance(self.fake, batch.stained)
         if weights.positivity and batch.paired:
             terms["positivity"] = guidance.positivity_distance(self.fake, batch.stained)
+        if weights.positive_cells and batch.paired:
+            terms["positive_cells"] = guidance.positive_cells_distance(self.fake, batch.stained)
+        if weights.placement and batch.paired:
+            terms["placement"] = guidance.placement_distance(*self._whitened)
+        if weights.texture:
+            terms["texture"] = guidance.texture_distance(*self._whitened, batch.paired)
         if weights.structure:
             if weights.structure_channel == "luminance":
                 made, source = self.fake.mean(1, keepdim=True), batch.original.mean(1, keepdim=True)

@@ -44,6 +44,11 @@ class Palette:
         self._mean = torch.tensor(pixels.mean(0), dtype=torch.float32)
         self._spread = torch.tensor(axes * np.sqrt(variances) @ axes.T, dtype=torch.float32)
 
+    def whitened(self, images: Tensor) -> Tensor:
+        """Each colour axis with a deviation near 1, so that hue weighs as much as brightness."""
+        matrix: Tensor = torch.linalg.inv(self._spread).to(images.device)
+        return (images.movedim(1, -1) @ matrix).movedim(-1, 1)
+
     @torch.no_grad()
     def adopt(self, network: nn.Module) -> None:
         """For a new network. The papers' networks are left as published."""

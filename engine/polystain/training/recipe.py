@@ -35,6 +35,9 @@ class Losses(Record):
     # Ours, for consecutive sections
     pooled: NonNegativeFloat = 0.0
     positivity: NonNegativeFloat = 0.0
+    positive_cells: NonNegativeFloat = 0.0
+    placement: NonNegativeFloat = 0.0
+    texture: NonNegativeFloat = 0.0
     structure: NonNegativeFloat = 0.0
     structure_channel: Literal["haematoxylin", "luminance"] = "haematoxylin"
     cytoplasm: NonNegativeFloat = 0.0
@@ -55,8 +58,8 @@ class StainRecipe(Record):
     name: StainName
     kind: StainKind
     data: Path
-    pairs: bool = True
-    """False treats pairs as unpaired patches."""
+    pairs: bool | Literal["distant"] = True
+    """False treats pairs as unpaired patches. `distant` adds poor matches to them, and measures no error on any."""
     visits: PositiveInt = 1
     mask: HsvRange = DAB
     favour_masked: Share = 0.0

@@ -1,5 +1,6 @@
 """One training run, in one folder: checkpoints, curves and samples on the way, and `bundle/` at the end."""
 
+import json
 import math
 import os
 import time
@@ -12,8 +13,9 @@ from torch import distributed
 
 from polystain.device import choose_device
 from polystain.outputs.atomic import atomic
+from polystain.plan import Progress
 from polystain.training.batches import Data
-from polystain.training.export import Progress, export
+from polystain.training.export import export
 from polystain.training.monitor import LossLog, write_samples
 from polystain.training.recipe import Recipe
 from polystain.training.trainer import Trainer
@@ -52,13 +54,14 @@ def train(
 
 def _train_generators(trainer: Trainer, folder: Path, base: Bundle | None, progress: Progress) -> None:
     recipe = trainer.recipe
-    # What a resumed run must share with the one that it continues.
-    identity = recipe.model_dump_json(exclude={"name", "version", "card", "trust", "checkpoint_every"})
-    identity += base.sha256 if base else ""
+    identity = _identity(recipe, base.sha256 if base else "")
     step, spent_s, log = 0, 0.0, LossLog([])
     if (folder / CHECKPOINT).exists():
         state = torch.load(folder / CHECKPOINT, "cpu", weights_only=True)
-        if state["identity"] != identity:
+        # Read as a recipe, so that a field which it doesn't name has its default.
+        fields, end = json.JSONDecoder().raw_decode(state["identity"])
+        earlier = Recipe.parse(fields | {"name": recipe.name}, "invalid_recipe")
+        if _identity(earlier, state["identity"][end:]) != identity:
             raise PolystainError("invalid_recipe", f"{folder} was started with another recipe or base model")
         trainer.restore(state["trainer"])
         step, spent_s, log = state["step"], state["spent_s"], LossLog(state["log"])
@@ -91,6 +94,13 @@ def _train_generators(trainer: Trainer, folder: Path, base: Bundle | None, progr
                 log.write(folder)
                 write_samples(trainer, folder / "samples" / f"{step:07}.jpg")
         progress("training", min(share_done(), 1))
+
+
+def _identity(recipe: Recipe, base_sha256: str) -> str:
+    """What a resumed run must share with the one that it continues."""
+    return (
+        recipe.model_dump_json(exclude={"name", "version", "card", "trust", "checkpoint_every"}) + base_sha256
+    )
 
 
 def _check_base(recipe: Recipe, base: Bundle) -> None:

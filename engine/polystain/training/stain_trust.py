@@ -56,7 +56,9 @@ class StainCalibrator:
     @torch.no_grad()
     def calibrate(self) -> StainTrust:
         own = self._own
-        error_head = self._fit_error_head() if own.pairs and own.val.pairs else None
+        # Distant sections agree in mean colour however wrong the detail is, which would flatter the stain.
+        measurable = own.pairs and own.val.pairs and own.stain.pairs != "distant"
+        error_head = self._fit_error_head() if measurable else None
         scale = self._scale_by_error(error_head) if error_head else self._scale_by_realism()
         familiarity_head = self._fit_familiarity_head() if self._other_he else None
         limits = self._familiarity_limits(familiarity_head) if familiarity_head else {}
