@@ -3,8 +3,11 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 from polystain.findings import Findings
 from polystain.outputs.parts import read_note
@@ -13,6 +16,7 @@ from polystain.outputs.regions import write_geojson
 from polystain.plan import Output, Plan, Tick
 from polystain.preview import PANEL_PX, Panels, write_preview
 from polystain.report import REPORT_FILE, FileKind, FileReport, QcReport, Report, StainReport, TilingReport
+from polystain.threads import Step, side_by_side
 from polystain.trust.input_qc import judge
 from polystain.trust.tally import Tally
 from polystain.trust.verdicts import require_readable
@@ -21,6 +25,9 @@ PREVIEW_FILE = "VIRTUAL-preview.png"
 REGIONS_FILE = "VIRTUAL-doubtful.geojson"
 MOST_DOUBTS = 2000
 """Per stain, the least confident. QuPath slows down with many more annotations."""
+WRITING_THREADS = 4
+
+Item = TypeVar("Item")
 
 
 def assemble(
@@ -45,19 +52,8 @@ def assemble(
         for stain in plan.stains
     )
 
-    def ticking(done: int) -> Iterator[Path]:
-        for index, part in enumerate(parts):
-            tick((done + index / len(parts)) / len(plan.outputs))
-            yield part
-
     folder.mkdir(parents=True, exist_ok=True)
-    files: list[FileReport] = []
-    with ThreadPoolExecutor(1) as aside:
-        preview = aside.submit(_preview, plan, parts, qc, stains, folder / PREVIEW_FILE)
-        for done, output in enumerate(plan.outputs):
-            if output.delivered:
-                files += _write(plan, output, ticking(done), folder)
-        files.append(preview.result())
+    files = _write_pictures(plan, parts, qc, stains, folder, tick)
     if means:
         doubts = sorted(
             (doubt for each in findings for doubt in each.doubts), key=lambda doubt: doubt.confidence
@@ -112,16 +108,36 @@ def _final_qc(plan: Plan, tally: Tally) -> QcReport:
     )
 
 
-def _preview(
-    plan: Plan, parts: Sequence[Path], qc: QcReport, stains: tuple[StainReport, ...], path: Path
-) -> FileReport:
-    panels: Panels = {
-        (output.kind, output.stain): overview(output.layer, parts, PANEL_PX)
-        for output in plan.outputs
-        if output.kind in ("he", "stain", "heatmap")
-    }
-    write_preview(path, plan.size, panels, qc, stains)
-    return _describe(path, "preview")
+def _write_pictures(
+    plan: Plan, parts: Sequence[Path], qc: QcReport, stains: tuple[StainReport, ...], folder: Path, tick: Tick
+) -> list[FileReport]:
+    """The pyramids and the preview, several at a time."""
+    outputs = [output for output in plan.outputs if output.delivered]
+    written: dict[str, list[FileReport]] = {}
+
+    def pyramid(output: Output, note: Tick) -> None:
+        written[output.layer.name] = _write(plan, output, _noted(parts, note), folder)
+
+    def preview(note: Tick) -> None:
+        shown = [output for output in plan.outputs if output.kind in ("he", "stain", "heatmap")]
+        panels: Panels = {
+            (output.kind, output.stain): overview(output.layer, parts, PANEL_PX)
+            for output in _noted(shown, note)
+        }
+        write_preview(folder / PREVIEW_FILE, plan.size, panels, qc, stains)
+
+    steps: list[Step] = [preview, *(partial(pyramid, output) for output in outputs)]
+    with closing(side_by_side(steps, [1] * len(steps), WRITING_THREADS)) as shares:
+        for share, _ in groupby(shares):  # a worker takes a tick as a sign of life, so a hang must give none
+            tick(share)
+    files = [file for output in outputs for file in written[output.layer.name]]
+    return [*files, _describe(folder / PREVIEW_FILE, "preview")]
+
+
+def _noted(items: Sequence[Item], note: Tick) -> Iterator[Item]:
+    for index, item in enumerate(items):
+        note(index / len(items))
+        yield item
 
 
 def _write(plan: Plan, output: Output, parts: Iterator[Path], folder: Path) -> list[FileReport]:

@@ -31,6 +31,8 @@ WINDOWS_PART_PX = 4096
 """Larger, because a window that crosses a part's border is computed on both sides."""
 REJECTED_PARTS = 64
 """A rejected slide's QC map covers at most this many parts, so that the refusal stays quick."""
+LEAST_JUDGED_CELLS = 4
+"""Less tissue is a speck, from which no stain can be told."""
 
 
 def make_plan(
@@ -56,6 +58,8 @@ def make_plan(
 
     faults = sample.tally.shares(sample.tally.faults)
     verdict, reasons = judge(faults, manifest.calibration)
+    if verdict == "fail" and sample.tally.tissue < LEAST_JUDGED_CELLS:
+        verdict = "warn"
     failed = verdict == "fail"
     reports = [judge_stain(manifest, each, sample.tally, options.qc == "reject", failed) for each in stains]
     delivered = [stain for stain, report in zip(stains, reports, strict=True) if not report.withheld]

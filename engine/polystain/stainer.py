@@ -1,11 +1,11 @@
 """The library's facade. A slide goes through planning.py, then staining.py part by part, then assembly.py."""
 
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -28,6 +28,7 @@ from polystain.slides.open import array_slide, open_slide
 from polystain.slides.slide import Slide
 from polystain.slides.view import View
 from polystain.staining import PartStainer
+from polystain.threads import side_by_side
 from polystain.trust.signals import CellMap, Signal
 from polystain.trust.verdicts import refusal
 from polystain_models import catalog
@@ -196,25 +197,10 @@ class Stainer:
     def _stain_parts(self, slide: Slide, plan: Plan, files: Sequence[Path], tick: Tick) -> None:
         """The hooks are called from the caller's thread only."""
         stainer = self._part_stainer(slide, plan)
-        done = np.zeros(len(plan.parts))
-        work = np.array([part.work for part in plan.parts])
-        stopped = threading.Event()
-
-        def stain(index: int) -> None:
-            def note(share: float) -> None:
-                if stopped.is_set():
-                    raise CancelledError
-                done[index] = share
-
-            note(0)
-            stainer.write(plan.parts[index].region, files[index], note)
-
-        with ThreadPoolExecutor(PARTS_AT_ONCE[self.device.type] if plan.tiling.shared else 1) as pool:
-            try:
-                for future in [pool.submit(stain, index) for index in range(len(files))]:
-                    while not wait([future], timeout=0.2).done:
-                        tick(float(done @ work / work.sum()))
-                    future.result()
-                    tick(float(done @ work / work.sum()))
-            finally:
-                stopped.set()
+        steps = [
+            partial(stainer.write, part.region, file) for part, file in zip(plan.parts, files, strict=True)
+        ]
+        threads = PARTS_AT_ONCE[self.device.type] if plan.tiling.shared else 1
+        with closing(side_by_side(steps, [part.work for part in plan.parts], threads)) as shares:
+            for share in shares:
+                tick(share)

@@ -37,7 +37,7 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
     if kind == "counterstain":
         image, kind = _counterstained(image, rng), "not_he"
     elif kind == "not_he":
-        image = recolour(_faded(image, rng) if foreign else image, 0.5)
+        image = recolour(image, 0.5)  # not faded: a pale red chromogen or PAS is a pink H&E
     elif kind == "other_lab" and rng.random() < 0.15:
         image = _featureless(image, rng)
     else:
@@ -83,7 +83,7 @@ def _featureless(image: Tensor, rng: Rng) -> Tensor:
 
 
 def _counterstained(image: Tensor, rng: Rng) -> Tensor:
-    """The tile as immunohistochemistry: its nuclei in haematoxylin alone, and often some DAB."""
+    """The tile as immunohistochemistry: its nuclei in haematoxylin alone, and often some DAB; often faded."""
     red, green, _ = density(image)[0]
     scale = 1 / float(red.flatten()[::7].quantile(0.98).clamp(min=0.2))
     nuclei = ((red - 0.03).relu() * scale) ** rng.uniform(1, 2.5) * rng.uniform(0.3, 1.2)
@@ -97,13 +97,8 @@ def _counterstained(image: Tensor, rng: Rng) -> Tensor:
     brown = brown + green / green.max().clamp(min=0.3) * max(0, rng.uniform(-0.4, 0.6))  # background staining
     dab = torch.tensor([rng.uniform(0.1, 0.55), rng.uniform(0.5, 0.8), 1]).float()
     dyes = nuclei * haematoxylin.view(1, 3, 1, 1) + brown * dab.view(1, 3, 1, 1)
-    return _faded(from_density(rng.uniform(0.01, 0.1) + dyes), rng)
-
-
-def _faded(image: Tensor, rng: Rng) -> Tensor:
-    """A weak stain under a warm or a cold lamp is still no H&E."""
-    tint = torch.tensor(rng.uniform(-0.03, 0.03, 3)).float().view(3, 1, 1)
-    return from_density(density(image) * min(1, rng.uniform(0.25, 1.4)) + tint)
+    lamp = torch.tensor(rng.uniform(-0.03, 0.03, 3)).float().view(3, 1, 1)
+    return from_density((rng.uniform(0.01, 0.1) + dyes) * min(1, rng.uniform(0.25, 1.4)) + lamp)
 
 
 def _rescan(image: Tensor, sharpening: float, rng: Rng) -> Tensor:
