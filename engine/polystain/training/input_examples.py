@@ -40,6 +40,8 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
         image = recolour(image, 0.5)  # not faded: a pale red chromogen or PAS is a pink H&E
     elif kind == "other_lab" and rng.random() < 0.15:
         image = _featureless(image, rng)
+    elif foreign and rng.random() < 0.35:
+        image = _two_toned(image, rng)
     else:
         image = _from_another_lab(image, rng) if foreign else recolour(image, 0.5)
 
@@ -71,6 +73,25 @@ def _from_another_lab(image: Tensor, rng: Rng) -> Tensor:
     return image
 
 
+def _nuclei(image: Tensor, rng: Rng) -> Tensor:
+    """An amount of haematoxylin, (H, W)."""
+    red = density(image)[0, 0]
+    scale = 1 / float(red.flatten()[::7].quantile(0.98).clamp(min=0.2))
+    return ((red - 0.03).relu() * scale) ** rng.uniform(1, 2.5) * rng.uniform(0.3, 1.2)
+
+
+def _two_toned(image: Tensor, rng: Rng) -> Tensor:
+    """Blue nuclei in pink or salmon. A lab whose H&E is all one purple sees two tones only under an antibody."""
+    green = density(image)[0, 1]
+    pink = torch.tanh((green - 0.04).relu() / green.mean().clamp(min=0.15) * rng.uniform(0.5, 2))
+    haematoxylin = torch.tensor([1, rng.uniform(1, 1.35), rng.uniform(0.35, 0.8)]).float()
+    eosin = torch.tensor([rng.uniform(0.05, 0.4), 1, rng.uniform(0.35, 0.8)]).float()
+    nuclei = _nuclei(image, rng)
+    pink = rng.uniform(0.25, 0.8) * pink * (1 - rng.uniform(0.5, 1.5) * nuclei).clamp(min=0.15)
+    dyes = nuclei * haematoxylin.view(1, 3, 1, 1) + pink * eosin.view(1, 3, 1, 1)
+    return from_density(rng.uniform(0.01, 0.15) + dyes)
+
+
 def _featureless(image: Tensor, rng: Rng) -> Tensor:
     """Eosin with next to no nuclei, like hyaline stroma or colloid. It is smooth, and not out of focus."""
     grain = soften(image[0, 1:2].expand(3, -1, -1), rng.uniform(0.5, 2.5))[0]
@@ -84,9 +105,7 @@ def _featureless(image: Tensor, rng: Rng) -> Tensor:
 
 def _counterstained(image: Tensor, rng: Rng) -> Tensor:
     """The tile as immunohistochemistry: its nuclei in haematoxylin alone, and often some DAB; often faded."""
-    red, green, _ = density(image)[0]
-    scale = 1 / float(red.flatten()[::7].quantile(0.98).clamp(min=0.2))
-    nuclei = ((red - 0.03).relu() * scale) ** rng.uniform(1, 2.5) * rng.uniform(0.3, 1.2)
+    green, nuclei = density(image)[0, 1], _nuclei(image, rng)
     haematoxylin = torch.tensor([1, rng.uniform(0.55, 1.0), rng.uniform(0.25, 0.7)]).float()
     positive = torch.sigmoid(4 * (noise(image[0], int(rng.integers(6, 80))) - rng.uniform(-0.5, 2.5)))
     brown = (
