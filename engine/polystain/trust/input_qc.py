@@ -16,7 +16,7 @@ UNNAMED = "unlike_he"
 TOLERATED = "stain_strength"
 """Labs differ this much on purpose, so it warns and never refuses."""
 
-NOTABLE_SHARE = 0.08
+NOTABLE_SHARE = 0.05
 """A fault on this much of the tissue is named even beside a far commoner one."""
 
 _ADVICE = {
