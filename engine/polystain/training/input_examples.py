@@ -108,12 +108,9 @@ def _counterstained(image: Tensor, rng: Rng) -> Tensor:
     green, nuclei = density(image)[0, 1], _nuclei(image, rng)
     haematoxylin = torch.tensor([1, rng.uniform(0.55, 1.0), rng.uniform(0.25, 0.7)]).float()
     positive = torch.sigmoid(4 * (noise(image[0], int(rng.integers(6, 80))) - rng.uniform(-0.5, 2.5)))
-    brown = (
-        positive
-        * (nuclei if rng.random() < 0.5 else green / green.max().clamp(min=0.3))
-        * rng.uniform(0.3, 2)
-    )
-    brown = brown + green / green.max().clamp(min=0.3) * max(0, rng.uniform(-0.4, 0.6))  # background staining
+    tissue = green / green.max().clamp(min=0.3)
+    brown = positive * (nuclei if rng.random() < 0.5 else tissue) * rng.uniform(0.3, 2)
+    brown = brown + tissue * max(0, rng.uniform(-0.4, 0.6))  # background staining
     dab = torch.tensor([rng.uniform(0.1, 0.55), rng.uniform(0.5, 0.8), 1]).float()
     dyes = nuclei * haematoxylin.view(1, 3, 1, 1) + brown * dab.view(1, 3, 1, 1)
     lamp = torch.tensor(rng.uniform(-0.03, 0.03, 3)).float().view(3, 1, 1)

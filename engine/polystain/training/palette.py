@@ -43,11 +43,11 @@ class Palette:
         variances, axes = np.linalg.eigh(np.cov(pixels.T) + _NOISE**2 * np.eye(3))
         self._mean = torch.tensor(pixels.mean(0), dtype=torch.float32)
         self._spread = torch.tensor(axes * np.sqrt(variances) @ axes.T, dtype=torch.float32)
+        self._whitening: Tensor = torch.linalg.inv(self._spread)
 
     def whitened(self, images: Tensor) -> Tensor:
         """Each colour axis with a deviation near 1, so that hue weighs as much as brightness."""
-        matrix: Tensor = torch.linalg.inv(self._spread).to(images.device)
-        return (images.movedim(1, -1) @ matrix).movedim(-1, 1)
+        return (images.movedim(1, -1) @ self._whitening.to(images.device)).movedim(-1, 1)
 
     @torch.no_grad()
     def adopt(self, network: nn.Module) -> None:
@@ -58,5 +58,5 @@ class Palette:
             last.get_parameter("bias").copy_(self._mean.repeat_interleave(16))
         elif isinstance(network, CompactEncoder | CompactDiscriminator):
             first = network.stem if isinstance(network, CompactEncoder) else network.rgb.stem
-            register_parametrization(first, "weight", _Mix(torch.linalg.inv(self._spread) / 2, inputs=True))
+            register_parametrization(first, "weight", _Mix(self._whitening / 2, inputs=True))
             first.get_parameter("bias").copy_(-first.weight.sum((2, 3)) @ self._mean)
