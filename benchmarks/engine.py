@@ -86,7 +86,7 @@ class Engine:
         return figures | {"atlas_s": atlas_s, "atlas_ratio": figures["peer_s"] / atlas_s}
 
     def atlas_against_peers_paper(self) -> dict:
-        """Two different models, on the real slide. The peer needs about a minute for each mm² of tissue."""
+        """Two different models, on the real slide. On one thread, the peer needs 2.5 minutes per mm² of tissue."""
         bundle = untrained_bundle(self.scratch / "peers-paper", "paper", "paper", ["A"])
         peer_s = seconds(lambda: peer.stain(bundle, self.slide, ["A"], self.scratch / "peer", self.device))
         ours_s = self.ours(self.slide, ONE_STAIN, repeats=5)
