@@ -15,11 +15,13 @@ from polystain.device import to_images
 from polystain.evaluation.positivity import cell_means, positive_share
 from polystain.evaluation.ranking import auroc
 from polystain.inference.networks import Networks, to_cell_map
-from polystain.training.batches import Data, cut, draw, read_splits
+from polystain.training.batches import Data
 from polystain.training.colour import scale_dyes
 from polystain.training.faults import DRAWN
 from polystain.training.observer import as_rgb, tissue_of
 from polystain.training.recipe import Recipe, read_recipe
+from polystain.training.sources import draw, read_splits
+from polystain.training.tiles import cut
 from polystain.training.trainer import seeded
 from polystain.trust.input_qc import fault_score
 from polystain.trust.signals import INPUT_REALISM

@@ -15,6 +15,7 @@ from polystain.tissue import SQUARE_PX, Survey
 from polystain.trust.input_qc import harmed_share
 from polystain.trust.signals import INPUT_REALISM
 from polystain.trust.tally import Tally
+from polystain.trust.verdicts import unfamiliarity
 from polystain_models.manifest import CELL_PX, Manifest, Stain
 
 TILE_PX = 2 * SQUARE_PX
@@ -54,12 +55,8 @@ def screen(
 
 def _is_plain(half: Tally, manifest: Manifest, stains: Sequence[Stain]) -> bool:
     """Whether half of the sample holds enough tissue, and lies far from every limit that withholds a stain."""
-    unfamiliar = half.shares(half.unfamiliar)
-    gaps = [
-        unfamiliar[stain.name] - stain.calibration.unfamiliar_share
-        for stain in stains
-        if stain.name in unfamiliar and stain.calibration and stain.calibration.unfamiliar_share is not None
-    ]
+    judged = [unfamiliarity(stain, half) for stain in stains]
+    gaps = [share - limit for share, limit in judged if share is not None and limit is not None]
     if manifest.calibration:
         gaps.append(harmed_share(half.shares(half.faults)) - manifest.calibration.fail_share)
     return half.tissue >= ENOUGH_CELLS and not half.unreadable and all(abs(gap) > PLAIN_GAP for gap in gaps)

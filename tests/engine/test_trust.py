@@ -1,11 +1,13 @@
 """The shipped model's verdicts, on the demo slide and on the reference data."""
 
 import json
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image
 
 from polystain import PolystainError, Stainer
@@ -13,9 +15,13 @@ from polystain.datasets.layout import read_patch_set, read_rgb
 from polystain.evaluation.positivity import positive_share
 from polystain.options import StainOptions
 from polystain.slides.open import array_slide, open_slide
+from polystain.training.input_calibration import calibrate_input
+from polystain.training.recipe import Trust, read_recipe
+from polystain.training.sources import Source
 from polystain.trust.input_qc import judge
 from polystain_models.calibration import InputCalibration
-from tests.data import DEMO_SLIDE, reference
+from polystain_models.weights import load_part
+from tests.data import DEMO_SLIDE, ROOT, reference
 
 CASES = ["colon", "duodenum", "kidney", "oesophagus", "pale-mucosa", "pancreas-biopsy", "polyp", "stomach"]
 
@@ -56,6 +62,13 @@ def test_the_whole_sample_is_screened_only_when_half_leaves_a_doubt(solid, soft_
     assert len(plan.qc.deviation.tiles) == tiles
 
 
+@pytest.mark.parametrize(("side_px", "verdict"), [(16, "warn"), (96, "fail")])
+def test_a_speck_is_too_little_to_be_refused_as_another_stain(solid, side_px, verdict):
+    rgb = solid(side_px, side_px)[..., [1, 0, 2]].copy()
+    qc = Stainer().plan(array_slide(rgb, 1.0), StainOptions(stains=["Giemsa"])).qc
+    assert (qc.verdict, qc.flagged_fraction > 0.5) == (verdict, True)
+
+
 def test_ink_is_flagged_where_it_lies(solid, tmp_path):
     rgb = solid(512, 512)
     rgb[:, 320:448] = rgb[:, 320:448] * (0.3, 0.7, 0.5)
@@ -79,6 +92,18 @@ def test_ink_is_flagged_where_it_lies(solid, tmp_path):
 def test_faults_add_up_and_stain_strength_never_refuses(shares, verdict):
     calibration = InputCalibration(deviation_band=(0, 1), flag_above=0.5, warn_share=0.1, fail_share=0.5)
     assert judge(shares, calibration)[0] == verdict
+
+
+def test_one_spoilt_held_out_case_does_not_let_other_slides_pass_with_as_many_faults(solid, tmp_path):
+    rgb, bundle = solid(256, 256), Stainer().bundle
+    for case, image in (("clean", rgb), ("soft", cv2.GaussianBlur(rgb, (0, 0), 2.5))):
+        Image.fromarray(image).save(tmp_path / f"{case}.png")
+    data = SimpleNamespace(held_out_he=[Source(path, 1, path.stem) for path in tmp_path.glob("*.png")])
+    recipe = read_recipe(ROOT / "models/recipes/own-stain.toml")
+    recipe = recipe.model_copy(update={"trust": Trust(head_tiles=8)})
+    network = load_part(bundle.folder, bundle.manifest.he_discriminator)
+    calibration = calibrate_input(network, recipe, data, torch.device("cpu"))
+    assert judge({"blur": 0.15}, calibration)[0] == "warn"
 
 
 @pytest.mark.slow

@@ -90,6 +90,8 @@ def test_brown_belongs_around_a_nucleus_and_not_on_it():
     wrong, right = (guidance.cytoplasm_distance(each, he) for each in (on_nucleus, around))
     assert wrong > max(1, 2 * right)
     assert guidance.cytoplasm_distance(flat((215, 222, 240)), he) == 0
+    around[nucleus] = flat(GLASS)[nucleus]
+    assert guidance.cytoplasm_distance(around, he) > right + 0.5
 
 
 def test_grid_pattern_sees_a_checkerboard_and_not_texture():
@@ -104,6 +106,19 @@ def test_glass_distance_counts_only_on_glass():
     glass = flat(GLASS)[0, :, 0, 0]
     assert guidance.glass_distance(flat(GLASS) - 0.1, flat(GLASS), glass) == pytest.approx(0.1)
     assert guidance.glass_distance(flat(BROWN), flat(BLUE), glass) == 0
+
+
+def test_glass_distance_counts_what_is_brighter_than_white_on_tissue_too():
+    too_bright = torch.full((1, 3, 64, 64), 1.2)
+    assert guidance.glass_distance(too_bright, flat(BLUE), flat(GLASS)[0, :, 0, 0]) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_unsteadiness_sees_grain_that_is_tied_to_the_grid_and_not_grain_of_the_tissue(seed):
+    torch.manual_seed(seed)
+    he, grain = torch.randn(2, 3, 64, 64), 0.1 * torch.randn(1, 3, 4, 4).repeat(1, 1, 16, 16)
+    assert guidance.unsteadiness(he.tanh(), he, torch.tanh) == pytest.approx(0, abs=1e-6)
+    assert guidance.unsteadiness(he + grain, he, grain.add) > 0.05
 
 
 def test_recolouring_changes_tissue_and_keeps_glass():

@@ -1,5 +1,7 @@
 """Our own losses, for pairs of consecutive sections: their structures match, and their single cells don't."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -90,22 +92,27 @@ def cytoplasm_distance(fake: Tensor, he: Tensor) -> Tensor:
     """For antibodies to cytoplasm. Pairs say which areas are positive, but not what a cell looks like there:
     the brown must follow the H&E's cytoplasm, and spare its nuclei and the gaps between its cells."""
     red, green, _ = density(he).split(1, dim=1)
-    nuclei = ((_smoothed(_smoothed(red)) - _surroundings(red) - 0.09) / 0.1).clamp(0, 1)
+    nuclei = ((_smoothed(_smoothed(red)) - _surroundings(red, 2) - 0.06) / 0.08).clamp(0, 1)
     cytoplasm = (_smoothed(green) - 0.45).relu() * (1 - nuclei)
-    dark, _, brown = density(fake).split(1, dim=1)
-    not_blue = (brown - 0.4).relu() + 2 * (brown - dark + 0.08).relu()
-    in_nuclei: Tensor = (nuclei * not_blue).sum() / (nuclei.sum() + 1)
-    return structure_distance(brown, cytoplasm, brown_area(fake)) + in_nuclei
+    dark, middle, brown = density(fake).split(1, dim=1)
+    positive = brown_area(fake)
+    # The discriminator would sooner have a white hole in a brown cell, so more is asked of those nuclei.
+    blue = 0.08 + 0.04 * positive
+    hue = 2 * (brown - dark + blue).relu() + (brown - middle + 0.7 * blue).relu()
+    not_blue = 1.5 * hue + (brown - 0.35).relu() + positive * (0.25 - dark).relu()
+    weights = nuclei.square() * (1 + 3 * positive)
+    in_nuclei: Tensor = (weights * not_blue).sum() / (weights.sum() + 1)
+    return structure_distance(brown, cytoplasm, positive) + in_nuclei
 
 
 def _smoothed(image: Tensor) -> Tensor:
     return F.avg_pool2d(image, 3, 1, 1, count_include_pad=False)
 
 
-def _surroundings(image: Tensor) -> Tensor:
-    """The mean over about 20 px."""
-    coarse = F.avg_pool2d(F.avg_pool2d(image, 4), 5, 1, 2, count_include_pad=False)
-    return F.interpolate(coarse, scale_factor=4, mode="bilinear")
+def _surroundings(image: Tensor, step_px: int = 4) -> Tensor:
+    """The mean over about five steps."""
+    coarse = F.avg_pool2d(F.avg_pool2d(image, step_px), 5, 1, 2, count_include_pad=False)
+    return F.interpolate(coarse, scale_factor=step_px, mode="bilinear")
 
 
 def grid_pattern(fake: Tensor) -> Tensor:
@@ -116,11 +123,21 @@ def grid_pattern(fake: Tensor) -> Tensor:
     return places.abs().mean()
 
 
+def unsteadiness(fake: Tensor, he: Tensor, stain: Callable[[Tensor], Tensor]) -> Tensor:
+    """L1 from the stain of the same H&E, moved by part of a decoder's 4 px cell. Grain that the network makes up is
+    tied to those cells, and what it sees in the tissue is not. `he` is not recoloured, so colour must not matter."""
+    down, right = divmod(int(torch.randint(1, 16, ())), 4)
+    with torch.no_grad():
+        again = stain(he.roll((down, right), (2, 3))).roll((-down, -right), (2, 3))
+    return (fake - again)[..., 8:-8, 8:-8].abs().mean()
+
+
 def glass_distance(fake: Tensor, he: Tensor, glass: Tensor) -> Tensor:
-    """Where the H&E is bright and flat for 24 px, the stain must be its own plain glass."""
+    """Where the H&E is bright and flat for 24 px, the stain must be its own plain glass. Nowhere may it be brighter
+    than white: the other losses would count a colour there that no file can hold."""
     small = F.avg_pool2d(he, 2)
     darkest = -F.max_pool2d(-small.amin(1, keepdim=True), 4)
     darkest = -F.max_pool2d(-darkest, 3, 1, 1)
     brightest = F.max_pool2d(F.max_pool2d(small.amax(1, keepdim=True), 4), 3, 1, 1)
     empty = F.interpolate(((darkest > 0.5) & (brightest - darkest < 0.12)).float(), scale_factor=8)
-    return ((fake - glass.view(1, 3, 1, 1)).abs() * empty).mean()
+    return ((fake - glass.view(1, 3, 1, 1)).abs() * empty + (fake - 1).relu()).mean()

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 
 from polystain.inference.networks import inspect_input, to_cell_map
-from polystain.training.batches import Data, by_case
+from polystain.training.batches import Data
 from polystain.training.observer import Observer, tissue_of
 from polystain.training.recipe import Recipe
+from polystain.training.sources import by_case
 from polystain.trust.input_qc import fault_score
 from polystain.trust.signals import INPUT_REALISM
 from polystain_models.calibration import InputCalibration

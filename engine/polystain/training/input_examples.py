@@ -7,9 +7,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from polystain.device import to_bytes, to_images
-from polystain.training.batches import Data, cut, draw
+from polystain.training.batches import Data
 from polystain.training.colour import density, from_density, recolour, scale_dyes
 from polystain.training.faults import DRAWN, Rng, noise, soften
+from polystain.training.sources import draw
+from polystain.training.tiles import cut
 from polystain_models.calibration import FAULTS
 from polystain_models.manifest import CELL_PX
 

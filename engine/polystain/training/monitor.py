@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from polystain.device import to_images
-from polystain.training.batches import cut
 from polystain.training.observer import as_rgb
+from polystain.training.tiles import cut
 from polystain.training.trainer import Trainer
 
 _WIDTH, _HEIGHT, _COLUMNS = 300, 130, 4

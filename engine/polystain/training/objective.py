@@ -161,7 +161,15 @@ class Translation:
             terms["grid"] = guidance.grid_pattern(self.fake)
         if weights.glass:
             terms["glass"] = guidance.glass_distance(self.fake, batch.original, batch.glass)
+        if weights.steadiness:
+            some = max(1, len(batch.he) // 4)  # it costs a second pass
+            terms["steadiness"] = guidance.unsteadiness(
+                self.fake[:some], batch.original[:some], self._restain
+            )
         return terms
+
+    def _restain(self, he: Tensor) -> Tensor:
+        return self._decode(self.stain, self._encode(self.he, he))
 
     def discriminator_terms(self) -> Terms:
         """Eqs. 14, 15. As printed, they weight only the real image by its mask, which biases the discriminator

@@ -10,8 +10,9 @@ from torch import Tensor
 from polystain.device import to_bytes, to_images
 from polystain.evaluation.errors import JUDGED_PX
 from polystain.tissue import USUAL_GLASS_RGB, tissue_cells
-from polystain.training.batches import Source, cut, draw
 from polystain.training.recipe import Recipe
+from polystain.training.sources import Source, draw
+from polystain.training.tiles import cut
 from polystain.training.trainer import mixed_precision
 
 TILE_PX = 256

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
-from polystain.training.batches import Source, draw
+from polystain.training.sources import Source, draw
 from polystain_models.networks.compact import CompactDecoder, CompactDiscriminator, CompactEncoder
 
 _NOISE = 0.04

@@ -14,6 +14,7 @@ from polystain_models.networks.registry import ARCHITECTURES
 from polystain_models.schema import Record
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Turns = Literal["flip", "all", "any"]
 
 
 class Losses(Record):
@@ -43,6 +44,7 @@ class Losses(Record):
     cytoplasm: NonNegativeFloat = 0.0
     grid: NonNegativeFloat = 0.0
     glass: NonNegativeFloat = 0.0
+    steadiness: NonNegativeFloat = 0.0
 
     @property
     def two_way(self) -> bool:
@@ -64,6 +66,8 @@ class StainRecipe(Record):
     mask: HsvRange = DAB
     favour_masked: Share = 0.0
     """The share of paired tiles that are placed on the mask, so that rare positive structures are learned."""
+    other_he: Share = 0.0
+    """The share of batches whose H&E is of any case in the recipe, so that other tissue keeps the stain's colours."""
     error: Literal["dab", "colour"] | None = None
     losses: Losses
 
@@ -100,7 +104,7 @@ class Recipe(Record):
     spectral_norm: Literal["none", "discriminators", "all"] = "discriminators"
     discriminator_first: bool = False
     history: NonNegativeInt = 0
-    turns: Literal["all", "flip"] = "all"
+    turns: Turns = "all"
     colour_jitter: NonNegativeFloat = 0.7
     he_regularisation_every: NonNegativeInt = 0
     reconstruction: NonNegativeFloat = 1.0

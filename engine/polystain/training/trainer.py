@@ -9,13 +9,15 @@ from torch import Tensor, distributed
 from torch.nn import functional as F
 
 from polystain.device import has_bfloat16
-from polystain.training.batches import Data, StainData, draw, tiles
+from polystain.training.batches import Data, StainData
 from polystain.training.colour import recolour
 from polystain.training.domains import Domain, descend
 from polystain.training.losses.contrastive import PatchSampler
 from polystain.training.objective import Terms, Translation
 from polystain.training.palette import Palette
 from polystain.training.recipe import Recipe
+from polystain.training.sources import draw
+from polystain.training.tiles import tiles
 from polystain_models.bundle import Bundle
 from polystain_models.networks.base import Decoder, Discriminator, Encoder
 from polystain_models.networks.registry import ARCHITECTURES
@@ -99,7 +101,9 @@ class Trainer:
     def _translate(
         self, data: StainData, together: np.random.Generator, rng: np.random.Generator
     ) -> Translation:
-        batch = data.batch(together.random() < data.paired_share, rng, self.device)
+        chance, other = together.random(), data.stain.other_he
+        paired = chance < data.paired_share * (1 - other)
+        batch = data.batch(paired, rng, self.device, self.data.he if chance >= 1 - other else ())
         return Translation(self.he, self.stains[data.stain.name], data.stain, batch, self._autocast)
 
     def _visit(self, translation: Translation, progress: float) -> Terms:

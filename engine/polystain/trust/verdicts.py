@@ -12,11 +12,16 @@ UNREADABLE_LIMIT = 0.1
 _OVERRIDE = "Set qc to warn to get the stains all the same."
 
 
+def unfamiliarity(stain: Stain, sample: Tally) -> tuple[float | None, float | None]:
+    """The unfamiliar share of the tissue, and the stain's limit on it."""
+    limit = stain.calibration.unfamiliar_share if stain.calibration else None
+    return sample.shares(sample.unfamiliar).get(stain.name), limit
+
+
 def judge_stain(
     manifest: Manifest, stain: Stain, sample: Tally, enforce: bool, input_failed: bool
 ) -> StainReport:
-    limit = stain.calibration.unfamiliar_share if stain.calibration else None
-    share = sample.shares(sample.unfamiliar).get(stain.name)
+    share, limit = unfamiliarity(stain, sample)
     unfamiliar = limit is not None and share is not None and share > limit
     reason = None
     if unfamiliar:
