@@ -37,7 +37,7 @@ def test_other_he_takes_its_share_of_the_batches_and_is_never_paired(write_recip
     data = Data(recipe)
     data.he = [Source(tmp_path / "red.png", 1, "other")]
     trainer, rng = Trainer(recipe, data, torch.device("cpu")), seeded(0)
-    batches = [trainer._translate(data.stains[0], rng, rng).batch for _ in range(100)]
+    batches = [trainer._translate(data.stains[0], rng, rng, 0).batch for _ in range(100)]
     red = np.array([bool(batch.original[:, 1].max() == -1) for batch in batches])
     paired = np.array([batch.paired for batch in batches])
     assert red.mean() == pytest.approx(share, abs=0.15 if share == 0.5 else 0)

@@ -5,7 +5,7 @@ from skimage.color import deltaE_cie76, rgb2hed, rgb2lab
 
 from polystain.device import to_images
 from polystain.evaluation.errors import WRONG_COLOUR, colour_error
-from polystain.training import guidance
+from polystain.training import dab_guidance, guidance
 from polystain.training.colour import POSITIVE_DENSITY, dab, recolour
 from polystain.training.fitting import fit_logistic
 
@@ -29,8 +29,8 @@ def test_dab_agrees_with_scikit_image():
 
 
 def test_positivity_distance_is_one_on_each_scale_for_a_missed_positive():
-    assert guidance.positivity_distance(flat(GLASS), flat(BROWN)) == pytest.approx(2, abs=0.15)
-    assert guidance.positivity_distance(flat(BROWN), flat(BROWN)) == 0
+    assert dab_guidance.positivity_distance(flat(GLASS), flat(BROWN)) == pytest.approx(2, abs=0.15)
+    assert dab_guidance.positivity_distance(flat(BROWN), flat(BROWN)) == 0
 
 
 @pytest.mark.parametrize("made", [GLASS, BROWN])
@@ -42,7 +42,7 @@ def test_positive_cells_distance_is_the_cross_entropy_with_dearer_misses(made, r
 
     said, true = chance(made, 12), chance(real, 20)
     expected = -1.5 * true * said.log() - (1 - true) * (1 - said).log()
-    assert guidance.positive_cells_distance(flat(made), flat(real)) == pytest.approx(
+    assert dab_guidance.positive_cells_distance(flat(made), flat(real)) == pytest.approx(
         float(expected), abs=0.01
     )
 
@@ -87,11 +87,20 @@ def test_brown_belongs_around_a_nucleus_and_not_on_it():
     nucleus = np.s_[..., 28:36, 28:36]
     he[nucleus], on_nucleus[nucleus] = flat((80, 50, 130))[nucleus], flat(BROWN)[nucleus]
     around[nucleus] = flat(BLUE)[nucleus]
-    wrong, right = (guidance.cytoplasm_distance(each, he) for each in (on_nucleus, around))
+    wrong, right = (dab_guidance.cytoplasm_distance(each, he) for each in (on_nucleus, around))
     assert wrong > max(1, 2 * right)
-    assert guidance.cytoplasm_distance(flat((215, 222, 240)), he) == 0
+    assert dab_guidance.cytoplasm_distance(flat((215, 222, 240)), he) == 0
     around[nucleus] = flat(GLASS)[nucleus]
-    assert guidance.cytoplasm_distance(around, he) > right + 0.5
+    assert dab_guidance.cytoplasm_distance(around, he) > right + 0.5
+
+
+def test_the_counterstain_lies_only_on_nuclei_in_positive_cells():
+    he, nucleus = flat((200, 110, 170)), np.s_[..., 29:35, 29:35]
+    he[nucleus] = flat((80, 50, 130))[nucleus]
+    tint = dab_guidance.counterstain(flat(BROWN), he)
+    assert tint[0, :, 32, 32].tolist() == pytest.approx(dab_guidance.COUNTERSTAIN)
+    assert not tint[..., :24, :].any()
+    assert not dab_guidance.counterstain(flat(GLASS), he).any()
 
 
 def test_grid_pattern_sees_a_checkerboard_and_not_texture():

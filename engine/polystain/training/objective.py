@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from polystain.training import guidance
+from polystain.training import dab_guidance, guidance
 from polystain.training.batches import Batch
 from polystain.training.colour import haematoxylin
 from polystain.training.domains import Domain
@@ -24,11 +24,17 @@ class Translation:
     """Each image is made when a loss first asks for it, so a recipe pays only for the terms that it uses."""
 
     def __init__(
-        self, he: Domain, stain: Domain, recipe: StainRecipe, batch: Batch, autocast: torch.autocast
+        self,
+        he: Domain,
+        stain: Domain,
+        recipe: StainRecipe,
+        batch: Batch,
+        autocast: torch.autocast,
+        progress: float,
     ):
         self.he, self.stain, self.recipe, self.batch = he, stain, recipe, batch
         self.weights = recipe.losses
-        self._autocast = autocast
+        self._autocast, self._progress = autocast, progress
 
     def _encode(self, domain: Domain, image: Tensor) -> Tensor:
         with self._autocast:
@@ -67,8 +73,15 @@ class Translation:
         return self._decode(self.he, self.stain_features)
 
     @cached_property
+    def _judged(self) -> Tensor:
+        """The virtual stain as its looks are judged. The first half of a run is left to learn what is positive."""
+        if not self.weights.cytoplasm or self._progress < 0.5:
+            return self.fake
+        return self.fake - dab_guidance.counterstain(self.fake, self.batch.original)
+
+    @cached_property
     def _whitened(self) -> tuple[Tensor, Tensor]:
-        return self.stain.palette.whitened(self.fake), self.stain.palette.whitened(self.batch.stained)
+        return self.stain.palette.whitened(self._judged), self.stain.palette.whitened(self.batch.stained)
 
     @cached_property
     def mask(self) -> Tensor | None:
@@ -79,16 +92,16 @@ class Translation:
     def pair_mask(self) -> Tensor | None:
         return self.mask if self.batch.paired else None
 
-    def generator_terms(self, progress: float) -> Terms:
+    def generator_terms(self) -> Terms:
         """Each term, weighted."""
-        terms = self._multi_staining(progress) | self._asp(progress) | self._guidance()
+        terms = self._multi_staining() | self._asp() | self._guidance()
         return {name: getattr(self.weights, name) * value for name, value in terms.items()}
 
-    def _multi_staining(self, progress: float) -> Terms:
+    def _multi_staining(self) -> Terms:
         weights, he, stained = self.weights, self.batch.he, self.batch.stained
         terms = {}
         if weights.adversarial:  # eqs. 11, 12
-            terms["adversarial"] = self._judge(self.stain, self.fake, 1, self.pair_mask)
+            terms["adversarial"] = self._judge(self.stain, self._judged, 1, self.pair_mask)
             if weights.cycle:
                 terms["adversarial"] = terms["adversarial"] + self._judge(self.he, self.fake_he, 1, self.mask)
         if weights.cycle or weights.latent:
@@ -100,7 +113,7 @@ class Translation:
                 drift = distance(there, self.he_features.detach()) + distance(
                     back, self.stain_features.detach()
                 )
-                terms["latent"] = progress * drift
+                terms["latent"] = self._progress * drift
         if weights.supervised and self.batch.paired:
             terms["supervised"] = distance(self.fake, stained, self.mask)
             if weights.cycle:
@@ -116,7 +129,7 @@ class Translation:
                 terms["forward"] = terms["forward"] + coarse_distance(self.fake_he, stained)
         return terms
 
-    def _asp(self, progress: float) -> Terms:
+    def _asp(self) -> Terms:
         weights, batch, sampler = self.weights, self.batch, self.stain.sampler
         terms = {}
         supervised = weights.supervised_nce and batch.paired
@@ -126,7 +139,7 @@ class Translation:
                 terms["patch_nce"] = patch_nce(sampler, queries, self._keys(batch.he))
             if supervised:
                 keys = self._keys(batch.stained)
-                terms["supervised_nce"] = patch_nce(sampler, queries, keys, weights.adaptive, progress)
+                terms["supervised_nce"] = patch_nce(sampler, queries, keys, weights.adaptive, self._progress)
         if weights.pyramid and batch.paired:
             terms["pyramid"] = pyramid_distance(self.fake, batch.stained)
         return terms
@@ -141,9 +154,9 @@ class Translation:
         if weights.pooled and batch.paired:
             terms["pooled"] = guidance.pooled_distance(self.fake, batch.stained)
         if weights.positivity and batch.paired:
-            terms["positivity"] = guidance.positivity_distance(self.fake, batch.stained)
+            terms["positivity"] = dab_guidance.positivity_distance(self.fake, batch.stained)
         if weights.positive_cells and batch.paired:
-            terms["positive_cells"] = guidance.positive_cells_distance(self.fake, batch.stained)
+            terms["positive_cells"] = dab_guidance.positive_cells_distance(self.fake, batch.stained)
         if weights.placement and batch.paired:
             terms["placement"] = guidance.placement_distance(*self._whitened)
         if weights.texture:
@@ -153,10 +166,10 @@ class Translation:
                 made, source = self.fake.mean(1, keepdim=True), batch.original.mean(1, keepdim=True)
             else:
                 made, source = haematoxylin(self.fake), haematoxylin(batch.original)
-            where = 1 - guidance.brown_area(self.fake) if weights.cytoplasm else None
+            where = 1 - dab_guidance.brown_area(self.fake) if weights.cytoplasm else None
             terms["structure"] = guidance.structure_distance(made, source, where)
         if weights.cytoplasm:
-            terms["cytoplasm"] = guidance.cytoplasm_distance(self.fake, batch.original)
+            terms["cytoplasm"] = dab_guidance.cytoplasm_distance(self.fake, batch.original)
         if weights.grid:
             terms["grid"] = guidance.grid_pattern(self.fake)
         if weights.glass:
@@ -177,7 +190,7 @@ class Translation:
         if not self.weights.adversarial:
             return {}
         with parametrize.cached():
-            fake = self.stain.history.swap(self.fake.detach())
+            fake = self.stain.history.swap(self._judged.detach())
             fake_mask = stain_mask(fake, self.recipe.mask) if self.weights.masks else None
             loss = self._judge(self.stain, self.batch.stained, 1, self.mask)
             loss = loss + self._judge(self.stain, fake, 0, fake_mask)

@@ -87,7 +87,7 @@ class Trainer:
         log: Terms = {}
         for index in together.permutation(len(visits)):
             data = visits[index]
-            terms = self._visit(self._translate(data, together, rng), progress)
+            terms = self._visit(self._translate(data, together, rng, progress))
             log |= {f"{data.stain.name}/{name}": value.detach() for name, value in terms.items()}
         if not self.he.frozen:
             if recipe.he_regularisation_every and (number + 1) % recipe.he_regularisation_every == 0:
@@ -99,20 +99,18 @@ class Trainer:
         return {name: float(value) for name, value in log.items()}
 
     def _translate(
-        self, data: StainData, together: np.random.Generator, rng: np.random.Generator
+        self, data: StainData, together: np.random.Generator, rng: np.random.Generator, progress: float
     ) -> Translation:
         chance, other = together.random(), data.stain.other_he
         paired = chance < data.paired_share * (1 - other)
         batch = data.batch(paired, rng, self.device, self.data.he if chance >= 1 - other else ())
-        return Translation(self.he, self.stains[data.stain.name], data.stain, batch, self._autocast)
+        return Translation(self.he, self.stains[data.stain.name], data.stain, batch, self._autocast, progress)
 
-    def _visit(self, translation: Translation, progress: float) -> Terms:
+    def _visit(self, translation: Translation) -> Terms:
         domains = self.he, translation.stain
 
         def update_generators() -> Terms:
-            return _apply(
-                translation.generator_terms(progress), (each.generator_optimiser for each in domains)
-            )
+            return _apply(translation.generator_terms(), (each.generator_optimiser for each in domains))
 
         def update_discriminators() -> Terms:
             return _apply(
@@ -130,7 +128,7 @@ class Trainer:
         weights = self.he.generator_optimiser.param_groups[0]["params"]
         total = torch.zeros((), device=self.device)
         for data in self.data.stains:  # gradients add up stain by stain, so one graph is held at a time
-            terms = self._translate(data, together, rng).generator_terms(progress)
+            terms = self._translate(data, together, rng, progress).generator_terms()
             if terms:
                 loss = torch.stack(list(terms.values())).sum() / len(self.data.stains)
                 loss.backward(inputs=weights)
