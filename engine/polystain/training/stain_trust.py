@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from polystain.evaluation.errors import JUDGED_PX, colour_error, dab_error
 from polystain.inference.networks import realism
@@ -125,12 +126,13 @@ class StainCalibrator:
         )
 
     def _familiar(self) -> Iterator[tuple[NDArray[np.uint8], Tensor]]:
-        """Only colours well inside those that the stain was trained on."""
-        for rgb in self._see.tiles(self._own.train.he, self._count):
-            yield (
-                rgb,
-                recolour(self._see.images(rgb), 0.6 * self._recipe.colour_jitter * torch.rand(len(rgb))),
-            )
+        """Only colours well inside those that the stain was trained on. Half take the outline of other tissue, or
+        a stain that learned from a resection would find every edge strange."""
+        see = self._see
+        owns, others = (see.tiles(sources, self._count) for sources in (self._own.train.he, self._other_he))
+        for own_rgb, other_rgb in zip(owns, others, strict=True):
+            rgb = _in_outline_of(own_rgb, other_rgb) if see.rng.random() < 0.5 else own_rgb
+            yield rgb, recolour(see.images(rgb), 0.6 * self._recipe.colour_jitter * torch.rand(len(rgb)))
 
     def _strange(self) -> Iterator[tuple[NDArray[np.uint8], Tensor]]:
         """Other tissue, as it is and in this stain's own colours, so that the head must learn the tissue too;
@@ -170,6 +172,12 @@ class StainCalibrator:
 
 def _sampled(tissue: Tensor) -> Tensor:
     return tissue & (torch.rand(tissue.shape) < _CELLS_KEPT)
+
+
+def _in_outline_of(rgb: NDArray[np.uint8], models: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Each tile with its model's glass."""
+    tissue = F.interpolate(tissue_of(models)[:, None].float(), scale_factor=CELL_PX, mode="bilinear")
+    return np.where(tissue[:, 0, ..., None].numpy() > 0.5, rgb, models)
 
 
 def _in_colours_of(images: Tensor, models: Tensor) -> Tensor:

@@ -35,9 +35,8 @@ def confidence(manifest: Manifest, stain: Stain, maps: CellMaps, unfamiliar: boo
     else:
         chance = _sigmoid(logit) * UNMEASURED_CEILING
     # The error was measured on clean, familiar tissue. Each factor is 1 there and falls to 0 away from it.
-    if scale.unfamiliar_below is not None:
-        margin = maps[Signal(stain.name, "familiarity")] - scale.unfamiliar_below
-        chance *= np.clip(1 + margin / 4, 0, 1)
+    if stain.familiarity_head:
+        chance *= np.clip(1 + maps[Signal(stain.name, "familiarity")] / 4, 0, 1)
     if manifest.calibration:
         chance *= np.interp(harm(maps), (manifest.calibration.flag_above, 1), (1, 0))
     return chance * UNFAMILIAR_CEILING if unfamiliar else chance
