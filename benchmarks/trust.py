@@ -4,6 +4,7 @@ python -m benchmarks.trust models/recipes/atlas.toml [--model BUNDLE]
 """
 
 import argparse
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ import torch
 from benchmarks.__main__ import show
 from polystain import Stainer
 from polystain.device import to_images
+from polystain.evaluation.errors import JUDGED_PX, dab_error
 from polystain.evaluation.positivity import cell_means, positive_share
 from polystain.evaluation.ranking import auroc
 from polystain.inference.networks import Networks, to_cell_map
+from polystain.tissue import USUAL_GLASS_RGB
 from polystain.training.batches import Data
 from polystain.training.colour import scale_dyes
 from polystain.training.faults import DRAWN
@@ -25,6 +28,7 @@ from polystain.training.tiles import cut
 from polystain.training.trainer import seeded
 from polystain.trust.input_qc import fault_score
 from polystain.trust.signals import INPUT_REALISM
+from polystain_models.manifest import CELL_PX
 
 CPU = torch.device("cpu")
 TILES = 150
@@ -87,14 +91,38 @@ def recoloured(stainer: Stainer, name: str, pairs: list) -> dict:
     for dyes in DYES:
         he = np.hstack([as_rgb(scale_dyes(to_images(each.read()[None], CPU), *dyes))[0] for each, _ in pairs])
         result = stainer.examine_array(he, [name], mpp=stainer.bundle.manifest.mpp)[name]
-        ours, theirs = (positive_share(each, 32) > 0.25 for each in (result.image, real))
         figures[f"H x{dyes[0]}, E x{dyes[1]}"] = {
             "verdict": result.report.verdict,
             "unfamiliar": result.report.unfamiliar_fraction,
-            "r": np.corrcoef(*(positive_share(each, 128).ravel() for each in (result.image, real)))[0, 1],
-            "dice": 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()),
+            **agreement(result.image, real),
         }
     return figures
+
+
+def in_place(stainer: Stainer, name: str, pairs: list) -> dict:
+    """The held-out pairs beside their true neighbours, on glass. Their names end in a column and a row."""
+    side = len(pairs[0][0].read())
+    cells = np.array([he.path.stem.split("_")[:-3:-1] for he, _ in pairs], int)
+    corners = (cells - cells.min(0)) * side
+    places = [np.s_[top : top + side, left : left + side] for top, left in corners]
+    slide = np.full((*(corners.max(0) + side), 3), USUAL_GLASS_RGB, np.uint8)
+    for place, (he, _) in zip(places, pairs, strict=True):
+        slide[place] = he.read()
+    result = stainer.examine_array(slide, [name], mpp=stainer.bundle.manifest.mpp)[name]
+    per_pixel = result.confidence.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
+    virtual, confidence = (np.hstack([each[place] for place in places]) for each in (result.image, per_pixel))
+    he, real = (np.hstack([each.read() for each in sources]) for sources in zip(*pairs, strict=True))
+    tissue = cell_means(tissue_of(he[None])[0].float().numpy(), JUDGED_PX // CELL_PX) >= 0.5
+    doubt, wrong = -cell_means(confidence, JUDGED_PX)[tissue], dab_error(virtual, real)[tissue] > 1
+    return {"verdict": result.report.verdict, **agreement(virtual, real), "auroc": auroc(doubt, wrong)}
+
+
+def agreement(virtual: np.ndarray, real: np.ndarray) -> dict:
+    ours, theirs = (positive_share(each, 32) > 0.25 for each in (virtual, real))
+    return {
+        "r": np.corrcoef(*(positive_share(each, 128).ravel() for each in (virtual, real)))[0, 1],
+        "dice": 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()),
+    }
 
 
 def main() -> None:
@@ -110,6 +138,8 @@ def main() -> None:
         if each.stain.judged_by == "dab" and each.val.pairs:
             for dyes, figures in recoloured(stainer, each.stain.name, each.val.pairs).items():
                 show(f"{each.stain.name}, {dyes}", figures)
+            if all(re.search(r"_\d+_\d+$", he.path.stem) for he, _ in each.val.pairs):
+                show(f"{each.stain.name}, in place", in_place(stainer, each.stain.name, each.val.pairs))
 
 
 if __name__ == "__main__":

@@ -145,3 +145,7 @@ def test_cytokeratin_is_delivered_and_right_on_held_out_pancreas():
     he, real = (np.hstack([read_rgb(getattr(pair, side)) for pair in pairs]) for side in ("he", "stained"))
     virtual = Stainer().stain_array(he, ["CAM5.2"], mpp=1.0)["CAM5.2"]
     assert np.corrcoef(positive_share(virtual, 128).ravel(), positive_share(real, 128).ravel())[0, 1] >= 0.95
+    inside = cv2.blur(positive_share(virtual, 1), (21, 21)) > 0.6
+    red = he[..., 0].astype(np.float32)
+    nuclei = virtual[inside & (cv2.blur(red, (3, 3)) < 0.75 * cv2.blur(red, (11, 11)))].astype(int)
+    assert np.median(nuclei[:, 2] - nuclei[:, 0]) > 5

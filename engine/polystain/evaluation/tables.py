@@ -28,7 +28,7 @@ def tables(evaluation: Evaluation, name_cases: bool) -> list[Table]:
     caption = f"{scope} {cases}, {_counts(overall)}. In brackets: 95% intervals from resampling {overall.resampled}."
     if overall.unfamiliar:
         caption += (
-            f" {overall.unfamiliar} patches have the verdict `unfamiliar`, and are scored all the same."
+            f" Patches with the verdict `unfamiliar`, which are scored all the same: {overall.unfamiliar}."
         )
     found = [Table(caption, _rows(overall.figures.items(), _DIGITS))]
     if overall.trust and overall.trust.auroc:
