@@ -94,13 +94,13 @@ def test_brown_belongs_around_a_nucleus_and_not_on_it():
     assert dab_guidance.cytoplasm_distance(around, he) > right + 0.5
 
 
-def test_the_counterstain_lies_only_on_nuclei_in_positive_cells():
+def test_the_nuclear_blue_lies_only_on_nuclei_in_positive_cells():
     he, nucleus = flat((200, 110, 170)), np.s_[..., 29:35, 29:35]
     he[nucleus] = flat((80, 50, 130))[nucleus]
-    tint = dab_guidance.counterstain(flat(BROWN), he)
-    assert tint[0, :, 32, 32].tolist() == pytest.approx(dab_guidance.COUNTERSTAIN)
+    tint = dab_guidance.nuclear_blue(flat(BROWN), he)
+    assert tint[0, :, 32, 32].tolist() == pytest.approx(dab_guidance.NUCLEAR_BLUE)
     assert not tint[..., :24, :].any()
-    assert not dab_guidance.counterstain(flat(GLASS), he).any()
+    assert not dab_guidance.nuclear_blue(flat(GLASS), he).any()
 
 
 def test_grid_pattern_sees_a_checkerboard_and_not_texture():

@@ -8,7 +8,7 @@ from polystain.training.colour import POSITIVE_DENSITY, dab, density
 from polystain.training.guidance import structure_distance
 
 MISS_COST = 1.5
-COUNTERSTAIN = (-0.2, -0.05, 0.13)
+NUCLEAR_BLUE = (-0.2, -0.05, 0.13)
 """What turns pale beige into pale blue, in an image's values."""
 
 
@@ -55,10 +55,10 @@ def cytoplasm_distance(fake: Tensor, he: Tensor) -> Tensor:
     return structure_distance(brown, cytoplasm, positive) + in_nuclei
 
 
-def counterstain(fake: Tensor, he: Tensor) -> Tensor:
+def nuclear_blue(fake: Tensor, he: Tensor) -> Tensor:
     """The blue of nuclei in positive cells. A real stain may show hardly any, so it is taken off a picture before
     that is compared with real ones, which would otherwise undo what `cytoplasm_distance` asks."""
-    return _nuclei(he) * brown_area(fake) * fake.new_tensor(COUNTERSTAIN).view(1, 3, 1, 1)
+    return _nuclei(he) * brown_area(fake) * fake.new_tensor(NUCLEAR_BLUE).view(1, 3, 1, 1)
 
 
 def _nuclei(he: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ class Translation:
         """The virtual stain as its looks are judged. The first half of a run is left to learn what is positive."""
         if not self.weights.cytoplasm or self._progress < 0.5:
             return self.fake
-        return self.fake - dab_guidance.counterstain(self.fake, self.batch.original)
+        return self.fake - dab_guidance.nuclear_blue(self.fake, self.batch.original)
 
     @cached_property
     def _whitened(self) -> tuple[Tensor, Tensor]:
