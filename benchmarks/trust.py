@@ -13,9 +13,11 @@ import torch
 from benchmarks.__main__ import show
 from polystain import Stainer
 from polystain.device import to_images
-from polystain.evaluation.errors import JUDGED_PX, dab_error
+from polystain.evaluation import samples
+from polystain.evaluation.measuring import judged_cells
 from polystain.evaluation.positivity import cell_means, positive_share
 from polystain.evaluation.ranking import auroc
+from polystain.geometry import Region
 from polystain.inference.networks import Networks, to_cell_map
 from polystain.tissue import USUAL_GLASS_RGB
 from polystain.training.batches import Data
@@ -104,17 +106,22 @@ def in_place(stainer: Stainer, name: str, pairs: list) -> dict:
     side = len(pairs[0][0].read())
     cells = np.array([he.path.stem.split("_")[:-3:-1] for he, _ in pairs], int)
     corners = (cells - cells.min(0)) * side
-    places = [np.s_[top : top + side, left : left + side] for top, left in corners]
+    places = [Region(left, top, side, side) for top, left in corners.tolist()]
     slide = np.full((*(corners.max(0) + side), 3), USUAL_GLASS_RGB, np.uint8)
     for place, (he, _) in zip(places, pairs, strict=True):
-        slide[place] = he.read()
-    result = stainer.examine_array(slide, [name], mpp=stainer.bundle.manifest.mpp)[name]
-    per_pixel = result.confidence.repeat(CELL_PX, 0).repeat(CELL_PX, 1)
-    virtual, confidence = (np.hstack([each[place] for place in places]) for each in (result.image, per_pixel))
-    he, real = (np.hstack([each.read() for each in sources]) for sources in zip(*pairs, strict=True))
-    tissue = cell_means(tissue_of(he[None])[0].float().numpy(), JUDGED_PX // CELL_PX) >= 0.5
-    doubt, wrong = -cell_means(confidence, JUDGED_PX)[tissue], dab_error(virtual, real)[tissue] > 1
-    return {"verdict": result.report.verdict, **agreement(virtual, real), "auroc": auroc(doubt, wrong)}
+        slide[place.slices] = he.read()
+    mpp = stainer.bundle.manifest.mpp
+    result = stainer.examine_array(slide, [name], mpp=mpp)[name]
+    virtual = np.hstack([result.image[place.slices] for place in places])
+    real = np.hstack([stained.read() for _, stained in pairs])
+    tissue = np.hstack([samples.tissue_of(he.read(), mpp) for he, _ in pairs])
+    maps = {
+        signal: np.hstack([getattr(result, signal)[place.reduced(CELL_PX).slices] for place in places])
+        for signal in ("confidence", "realism")
+    }
+    judged = judged_cells(virtual, real, tissue, maps, "dab")
+    found = auroc(-judged["confidence"], judged["error"] > 1)
+    return {"verdict": result.report.verdict, **agreement(virtual, real), "auroc": found}
 
 
 def agreement(virtual: np.ndarray, real: np.ndarray) -> dict:
