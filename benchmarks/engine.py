@@ -22,7 +22,7 @@ from polystain.inference.networks import Networks
 from polystain_models.weights import untrained_bundle
 
 POLYSTAIN = Path(sys.executable).with_name("polystain")
-ONE_STAIN = ["CAM5.2"]
+ONE_STAIN = ["panCK"]
 
 
 def psnr_db(first: np.ndarray, second: np.ndarray) -> float:

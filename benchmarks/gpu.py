@@ -25,8 +25,8 @@ def against_cpu(engine: Engine) -> dict[str, float]:
     """PSNR against float32 on the CPU, for both routes and both architectures."""
     paper = untrained_bundle(engine.scratch / "paper", "paper", "paper", ["A"]).folder
     cases = {
-        "atlas": ("atlas", "Giemsa", "auto"),
-        "atlas_windows": ("atlas", "Giemsa", "windows"),
+        "atlas": ("atlas", "panCK", "auto"),
+        "atlas_windows": ("atlas", "panCK", "windows"),
         "paper": (paper, "A", "auto"),
     }
     figures = {}

@@ -20,8 +20,8 @@ from tests.service.harness import KEY, POLYSTAIN, Service, eventually
 from tests.stack.servers import running_stack
 
 CORES = str(len(os.sched_getaffinity(0)))
-FIELDS = {"model": "atlas", "stains": ["PAS", "Giemsa"], "qc": "warn"}
-REGION = FIELDS | {"stains": ["Giemsa"], "region": "600,900,1024,1024"}
+FIELDS = {"model": "atlas", "stains": ["panCK", "CD3"], "qc": "warn"}
+REGION = FIELDS | {"stains": ["panCK"], "region": "600,900,1024,1024"}
 MEASURES = ("embedded", "workers", "search")
 
 
@@ -38,7 +38,7 @@ def embedded(folder: Path, slide: Path) -> dict:
     with Service(folder / "embedded", folder, {"OMP_NUM_THREADS": CORES}) as service:
         stain(service, DEMO_SLIDE, FIELDS)
         region = seconds(lambda: stain(service, DEMO_SLIDE, REGION, folder / "region"), 7)
-        command = [*POLYSTAIN, "run", slide, "--stains", "PAS,Giemsa", "--qc", "warn", "-o", folder / "run"]
+        command = [*POLYSTAIN, "run", slide, "--stains", "panCK,CD3", "--qc", "warn", "-o", folder / "run"]
         run = seconds(lambda: subprocess.run(command, env=service.env, check=True, capture_output=True))
         served = seconds(lambda: stain(service, slide, FIELDS, folder / "served"))
     inner = json.loads((folder / "run" / "report.json").read_text())["seconds"]["total"]
@@ -121,7 +121,7 @@ def search(service: Service, stored: int) -> dict:
             {"job_id": id, "project": "default", "name": name, "value": value}
             for n, id in enumerate(ids)
             for name, value in (
-                ("stain", "giemsa"),
+                ("stain", "panck"),
                 ("metadata.site", "main"),
                 ("metadata.accession", f"S{n}"),
             )
@@ -142,8 +142,8 @@ def search(service: Service, stored: int) -> dict:
         "common_and_rare_metadata": "?metadata.site=main&metadata.accession=S777",
         "rare_status": "?status=failed",
         "common_status": "?status=succeeded",
-        "stain_and_rare_status": "?stain=Giemsa&status=failed",
-        "stain_and_common_status": "?stain=Giemsa&status=succeeded",
+        "stain_and_rare_status": "?stain=panCK&status=failed",
+        "stain_and_common_status": "?stain=panCK&status=succeeded",
         "slide_id": f"?slide_id={ids[5]}",
         "few_updated": f"?updated_after={since(stored - 10)}",
         "all_updated": f"?updated_after={since(0)}",

@@ -19,7 +19,7 @@ from tests.stack.servers import running_stack
 
 SLIDE, TISSUE = Size(16000, 12000), Size(3000, 3000)
 """In µm, and so in the model's pixels."""
-STAINS = ("PAS", "Giemsa")
+STAINS = ("panCK", "CD3")
 BROWSER_CONNECTIONS = 6
 
 # Notes when each pane first has a tile drawn into it, counted from the start of the navigation.

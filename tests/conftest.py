@@ -16,3 +16,15 @@ def small_bundle(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("models") / "small"
     return untrained_bundle(folder, "small", "compact", ["A", "B"]).folder
+
+
+@pytest.fixture(scope="session")
+def skin():
+    """The demo slide at 1 µm/px."""
+    from polystain.slides.open import open_slide
+    from polystain.slides.view import View
+    from tests.data import DEMO_SLIDE
+
+    with open_slide(DEMO_SLIDE) as slide:
+        view = View(slide, 1.0)
+        return view.read(view.size.region).rgb

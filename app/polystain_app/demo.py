@@ -10,21 +10,16 @@ from typing import Annotated
 
 import typer
 
-from polystain.report import Report, StainReport
+from polystain.report import Report
 from polystain_app.cli.console import print_error, progress_bar
 from polystain_app.cli.remote import LOCAL_URL
+from polystain_app.cli.staining import summary
 from polystain_app.client import Client
 from polystain_app.gateway.server import LISTENING
 from polystain_models.errors import PolystainError
 from polystain_worker import projects
 from polystain_worker.database import Database
 from polystain_worker.settings import PREFIX, Settings
-
-QC_WORDS = {
-    "pass": "passed: it looks like the H&E that the model knows",
-    "warn": "passed with a warning",
-    "fail": "FAILED. By default the slide would be refused; the demo asks for qc=warn and stains it anyway",
-}
 
 
 def demo(
@@ -41,18 +36,14 @@ def demo(
     with _service(data) as url, progress_bar() as progress, Client(url, key, progress) as client:
         stains = client.stains(None)
         print(f"The service is up at {url}. Sending the slide, for {', '.join(stains)}.", flush=True)
-        fields = {"stains": stains, "qc": "warn", "mpp": mpp, "metadata": {"accession": "demo"}}
+        fields = {"stains": stains, "mpp": mpp, "metadata": {"accession": "demo"}}
         job = client.wait(client.submit(slide, fields, again=True))
         if job["error"]:
             raise PolystainError(**job["error"])
         client.download(job, out)
 
     report = Report.parse(job["report"])
-    print(f"\nThe slide's quality check {QC_WORDS[report.qc.verdict]}.")
-    for reason in report.qc.reasons:
-        print(f"  {reason}")
-    for stain in report.stains:
-        print(_verdict(stain))
+    print(f"\n{summary(report)}")
     preview = next(file.name for file in report.files if file.kind == "preview")
     print(
         "\nThese stains are computed from the H&E. They are not for diagnosis.",
@@ -64,24 +55,6 @@ def demo(
         f"  {key}",
         sep="\n",
     )
-
-
-def _verdict(stain: StainReport) -> str:
-    if stain.verdict == "ok":
-        words = "the model was trained on tissue like this"
-    elif stain.verdict == "unchecked":
-        words = "the model cannot tell whether it knows this tissue"
-    elif stain.kind == "antibody":
-        words = (
-            "UNFAMILIAR tissue. By default it would be WITHHELD, because a blank antibody stain reads as negative; "
-            "it is here only because the demo asks for qc=warn"
-        )
-    else:
-        words = "UNFAMILIAR tissue. By default it is delivered, with this verdict and a low confidence"
-    confidence = (
-        "" if stain.mean_confidence is None else f" Mean confidence {stain.mean_confidence:.2f} of 1."
-    )
-    return f"Virtual {stain.name}: {words}.{confidence}"
 
 
 def _new_key(settings: Settings) -> str:

@@ -9,17 +9,16 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
+from polystain.concluding import conclude
 from polystain.findings import Findings
-from polystain.outputs.parts import read_note
+from polystain.outputs.parts import open_part, read_note
 from polystain.outputs.pyramid import overview, write_layer
 from polystain.outputs.regions import write_geojson
 from polystain.plan import Output, Plan, Tick
 from polystain.preview import PANEL_PX, Panels, write_preview
 from polystain.report import REPORT_FILE, FileKind, FileReport, QcReport, Report, StainReport, TilingReport
 from polystain.threads import Step, side_by_side
-from polystain.trust.input_qc import judge
 from polystain.trust.tally import Tally
-from polystain.trust.verdicts import require_readable
 
 PREVIEW_FILE = "VIRTUAL-preview.png"
 REGIONS_FILE = "VIRTUAL-doubtful.geojson"
@@ -41,19 +40,12 @@ def assemble(
     `time.monotonic`; without it, it is the sum of the steps, wherever they ran."""
     began = time.monotonic()
     findings = [Findings.model_validate_json(read_note(part)) for part in parts]
-    tally = Tally.total([each.tally for each in findings])
-    require_readable(tally, sampled=False)
-    qc = _final_qc(plan, tally)
-    means = tally.shares(tally.confidence)
-    stains = tuple(
-        stain.model_copy(update={"mean_confidence": round(means[stain.name], 3)})
-        if stain.name in means
-        else stain
-        for stain in plan.stains
-    )
+    qc, stains = conclude(plan, Tally.total([each.tally for each in findings]))
+    means = [stain.name for stain in stains if stain.mean_confidence is not None]
 
+    closest = parts[max(range(len(parts)), key=lambda index: findings[index].close_up_merit)]
     folder.mkdir(parents=True, exist_ok=True)
-    files = _write_pictures(plan, parts, qc, stains, folder, tick)
+    files = _write_pictures(plan, parts, closest, qc, stains, folder, tick)
     if means:
         doubts = sorted(
             (doubt for each in findings for doubt in each.doubts), key=lambda doubt: doubt.confidence
@@ -87,44 +79,33 @@ def assemble(
     return report
 
 
-def _final_qc(plan: Plan, tally: Tally) -> QcReport:
-    """Only the sample refuses a slide. The whole tissue gives the figures, and can warn of what the sample missed."""
-    if plan.qc.verdict == "fail":
-        return plan.qc
-    shares = tally.shares(tally.faults)
-    verdict, reasons = judge(shares, plan.calibration)
-    if tally.unreadable:
-        reasons.append(
-            f"{tally.unreadable_share:.1%} of the tissue could not be decoded, and is grey and not stained: "
-            "copy or scan the slide again."
-        )
-    return plan.qc.model_copy(
-        update={
-            "verdict": "pass" if verdict == "pass" and not tally.unreadable else "warn",
-            "flagged_fraction": round(sum(shares.values()), 4),
-            "unreadable_fraction": round(tally.unreadable_share, 6),
-            "reasons": tuple(reasons),
-        }
-    )
-
-
 def _write_pictures(
-    plan: Plan, parts: Sequence[Path], qc: QcReport, stains: tuple[StainReport, ...], folder: Path, tick: Tick
+    plan: Plan,
+    parts: Sequence[Path],
+    closest: Path,
+    qc: QcReport,
+    stains: tuple[StainReport, ...],
+    folder: Path,
+    tick: Tick,
 ) -> list[FileReport]:
     """The pyramids and the preview, several at a time."""
-    outputs = [output for output in plan.outputs if output.delivered]
+    withheld = {stain.name for stain in stains if stain.withheld}
+    kept = [output for output in plan.outputs if output.stain not in withheld]
+    outputs = [output for output in kept if output.delivered]
     written: dict[str, list[FileReport]] = {}
 
     def pyramid(output: Output, note: Tick) -> None:
         written[output.layer.name] = _write(plan, output, _noted(parts, note), folder)
 
     def preview(note: Tick) -> None:
-        shown = [output for output in plan.outputs if output.kind in ("he", "stain", "heatmap")]
+        shown = [output for output in kept if output.kind in ("he", "stain", "heatmap")]
         panels: Panels = {
             (output.kind, output.stain): overview(output.layer, parts, PANEL_PX)
             for output in _noted(shown, note)
         }
-        write_preview(folder / PREVIEW_FILE, plan.size, panels, qc, stains)
+        with open_part(closest) as part:
+            close_ups = {each.stain: part.close_up(each.layer) for each in shown if each.kind != "heatmap"}
+        write_preview(folder / PREVIEW_FILE, plan.size, plan.mpp, panels, close_ups, qc, stains)
 
     steps: list[Step] = [preview, *(partial(pyramid, output) for output in outputs)]
     with closing(side_by_side(steps, [1] * len(steps), WRITING_THREADS)) as shares:

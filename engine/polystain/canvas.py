@@ -77,6 +77,9 @@ class Canvas:
             if cells.unreadable.any():
                 target[_per_pixel(cells.unreadable).view(bool)] = NOT_STAINED_RGB
 
+    def whole_cells(self, stain: str) -> NDArray[np.uint8]:
+        return self._images[stain]
+
     def picture(self, stain: str | None) -> NDArray[np.uint8]:
         """A stain, or without one the H&E."""
         return (self._images[stain] if stain else self._he)[: self.part.height, : self.part.width]

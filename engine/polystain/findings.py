@@ -18,6 +18,7 @@ DOUBTFUL_BELOW = 0.5
 class Findings(Record):
     tally: Tally
     doubts: tuple[DoubtfulRegion, ...]
+    close_up_merit: float
     seconds: float
 
 

@@ -7,9 +7,11 @@ from polystain.options import StainOptions
 from polystain.outputs.layers import Layer
 from polystain.report import FileKind, ModelReport, QcReport, StainReport
 from polystain.slides.info import SlideInfo
+from polystain.slides.slide import Slide
+from polystain.slides.view import View
 from polystain.tiling import Tiling
 from polystain.tissue import Survey
-from polystain_models.calibration import InputCalibration
+from polystain.trust.verdicts import Limits
 from polystain_models.schema import Record
 
 PARTS_AT_ONCE = {"cpu": 2, "cuda": 4}
@@ -46,14 +48,15 @@ class Plan(Record):
     size: Size
     tiling: Tiling
     survey: Survey
-    calibration: InputCalibration | None
+    limits: Limits
     qc: QcReport
-    """From the sample; the report's figures come from all the parts."""
     stains: tuple[StainReport, ...]
+    """Both from the sample. What it withholds is never stained; on the rest, the whole tissue has the last word."""
     outputs: tuple[Output, ...]
     parts: tuple[Part, ...]
-    rejection: str | None
-    """The detail of the `qc_rejected` error that ends this job, once its QC map is written."""
     study: str
     """Random. It puts all of a job's DICOM series into one study."""
     seconds: float
+
+    def view(self, slide: Slide) -> View:
+        return View(slide, self.mpp, self.options.region, self.qc.lamp_rgb)

@@ -13,15 +13,14 @@ from polystain.options import StainOptions
 from polystain.outputs.layers import GLASS, Layer
 from polystain.plan import Output, Part, Plan, Tick
 from polystain.preview import PANEL_PX
-from polystain.report import DeviationReport, FileKind, ModelReport, QcReport
+from polystain.report import DeviationReport, FileKind, ModelReport
 from polystain.screening import screen
 from polystain.slides.info import SlideInfo
 from polystain.slides.view import View
 from polystain.tiling import Tiling
-from polystain.tissue import Survey, survey
+from polystain.tissue import USUAL_GLASS_RGB, Survey, survey
 from polystain.trust.confidence import basis
-from polystain.trust.input_qc import judge
-from polystain.trust.verdicts import judge_stain, refusal, require_readable
+from polystain.trust.verdicts import Limits, require_readable, wrong_scale
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX, Manifest, Stain
@@ -31,8 +30,6 @@ WINDOWS_PART_PX = 4096
 """Larger, because a window that crosses a part's border is computed on both sides."""
 REJECTED_PARTS = 64
 """A rejected slide's QC map covers at most this many parts, so that the refusal stays quick."""
-LEAST_JUDGED_CELLS = 4
-"""Less tissue is a speck, from which no stain can be told."""
 
 
 def make_plan(
@@ -49,28 +46,30 @@ def make_plan(
     manifest = bundle.manifest
     stains = manifest.select(options.stains)
     found = survey(view, tick)
-    sample = screen(screener, manifest, stains, view, found)
+    lamp_rgb = found.glass_rgb if manifest.corrects_lamp else None
+    if lamp_rgb:
+        view = View(view.slide, view.mpp, view.region, lamp_rgb)
+        found = found.model_copy(update={"glass_rgb": USUAL_GLASS_RGB})
+    limits = Limits.of(manifest, stains, options.qc == "reject")
+    sample = screen(screener, manifest, stains, limits, view, found)
     require_readable(sample.tally, sampled=True)
     if not sample.tally.tissue:
         raise PolystainError(
             "no_tissue", "only glass was found; check the slide, or the region if one was given"
         )
-
-    faults = sample.tally.shares(sample.tally.faults)
-    verdict, reasons = judge(faults, manifest.calibration)
-    if verdict == "fail" and sample.tally.tissue < LEAST_JUDGED_CELLS:
-        verdict = "warn"
-    failed = verdict == "fail"
-    reports = [judge_stain(manifest, each, sample.tally, options.qc == "reject", failed) for each in stains]
+    if sample.scale != 1:
+        limits = limits.model_copy(update={"wrong_scale": wrong_scale(slide.require_mpp(), sample.scale)})
+    qc, reports = limits.verdicts(sample.tally, found.tissue_mm2, sample.margin)
     delivered = [stain for stain, report in zip(stains, reports, strict=True) if not report.withheld]
-    rejection = None if delivered else refusal(reasons if failed else [], reports)
 
     tiling = Tiling.choose(manifest, options)
     parts = _parts(view.size, found, part_px or (SHARED_PART_PX if tiling.shared else WINDOWS_PART_PX))
-    if rejection and len(parts) > REJECTED_PARTS:
+    reasons = qc.reasons
+    if not delivered and len(parts) > REJECTED_PARTS:
         parts = [parts[i] for i in np.linspace(0, len(parts) - 1, REJECTED_PARTS).astype(int)]
-        reasons.append("The QC map shows a sample of this slide's tissue.")
+        reasons += ("The QC map shows a sample of this slide's tissue.",)
     band = manifest.calibration.deviation_band if manifest.calibration else None
+    deviation = DeviationReport(tiles=sample.deviations, accepted_band=band) if sample.deviations else None
     return Plan(
         model=ModelReport(
             name=manifest.name, version=manifest.version, sha256=bundle.sha256, trained=manifest.trained
@@ -81,20 +80,11 @@ def make_plan(
         size=view.size,
         tiling=tiling,
         survey=found,
-        calibration=manifest.calibration,
-        qc=QcReport(
-            verdict=verdict,
-            tissue_mm2=round(found.tissue_mm2, 3),
-            flagged_fraction=round(sum(faults.values()), 4),
-            reasons=tuple(reasons),
-            deviation=DeviationReport(tiles=sample.deviations, accepted_band=band)
-            if sample.deviations
-            else None,
-        ),
+        limits=limits,
+        qc=qc.model_copy(update={"reasons": reasons, "deviation": deviation, "lamp_rgb": lamp_rgb}),
         stains=tuple(reports),
         outputs=tuple(_outputs(manifest, delivered, view.size, found.glass_rgb, with_he)),
         parts=tuple(parts),
-        rejection=rejection,
         study=uuid.uuid4().hex,
         seconds=time.monotonic() - started,
     )

@@ -1,5 +1,6 @@
 """report.json: what was made, from what, and how far to trust it. It holds geometry only, never a name."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from polystain.geometry import Region
@@ -10,6 +11,7 @@ from polystain_models.schema import Record
 REPORT_FILE = "report.json"
 
 FileKind = Literal["stain", "confidence", "realism", "heatmap", "he", "preview", "regions"]
+Cause = Literal["tissue", "colour", "scale", "qc"]
 
 
 class ModelReport(Record):
@@ -39,6 +41,8 @@ class QcReport(Record):
     unreadable_fraction: float = 0.0
     reasons: tuple[str, ...]
     deviation: DeviationReport | None = None
+    lamp_rgb: tuple[int, int, int] | None = None
+    """The colour of the glass, where the slide was corrected for it."""
 
 
 class StainReport(Record):
@@ -46,6 +50,7 @@ class StainReport(Record):
     kind: StainKind
     verdict: Literal["ok", "unfamiliar", "unchecked"]
     withheld: bool
+    cause: Cause | None = None
     reason: str | None = None
     unfamiliar_fraction: float | None = None
     mean_confidence: float | None
@@ -71,3 +76,21 @@ class Report(Record):
     stains: tuple[StainReport, ...]
     files: tuple[FileReport, ...]
     seconds: dict[str, float]
+
+    @property
+    def rejection(self) -> str | None:
+        """If every stain is withheld: the detail of the `qc_rejected` error that the job ends with."""
+        return refusal(self.qc, self.stains) if all(stain.withheld for stain in self.stains) else None
+
+
+def refusal(qc: QcReport, withheld: Sequence[StainReport]) -> str:
+    names: dict[str | None, list[str]] = {}
+    for stain in withheld:
+        if stain.cause != "qc":
+            names.setdefault(stain.reason, []).append(stain.name)
+    reasons = [
+        f"{' and '.join(each)} {'are' if each[1:] else 'is'} withheld. {reason}"
+        for reason, each in names.items()
+    ]
+    faults = qc.reasons if qc.verdict == "fail" else ()
+    return " ".join([*reasons, *faults, "Set qc to warn to get the stains all the same."])

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from polystain.assembly import assemble
 from polystain.canvas import plain
+from polystain.concluding import conclude
 from polystain.device import choose_device, fastest_dtype
 from polystain.geometry import Region
 from polystain.inference.networks import Networks
@@ -23,14 +24,14 @@ from polystain.outputs.pyramid import check_format
 from polystain.plan import PARTS_AT_ONCE, Plan, Progress, Tick
 from polystain.planning import make_plan
 from polystain.publishing import draft_folder
-from polystain.report import QcReport, Report, StainReport
+from polystain.report import QcReport, Report, StainReport, refusal
 from polystain.slides.open import array_slide, open_slide
 from polystain.slides.slide import Slide
 from polystain.slides.view import View
 from polystain.staining import PartStainer
 from polystain.threads import side_by_side
 from polystain.trust.signals import CellMap, Signal
-from polystain.trust.verdicts import refusal
+from polystain.trust.tally import Tally
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX
@@ -114,8 +115,8 @@ class Stainer:
                 report = assemble(
                     plan, files, draft, report_on("writing", 1 - _WRITING_SHARE, _WRITING_SHARE), started
                 )
-        if plan.rejection:
-            raise PolystainError("qc_rejected", plan.rejection)
+        if report.rejection:
+            raise PolystainError("qc_rejected", report.rejection)
         return report
 
     def plan(
@@ -165,25 +166,27 @@ class Stainer:
         )
         slide = array_slide(rgb, options.mpp)
         plan = self.plan(slide, options)
-        if withheld := [stain for stain in plan.stains if stain.withheld]:
-            raise PolystainError("qc_rejected", plan.rejection or refusal([], withheld))
-        cells = plan.size.reduced(CELL_PX)
-        results = {}
-        for stain, report in zip(self.bundle.manifest.select(options.stains), plan.stains, strict=True):
-            maps = np.zeros((2, cells.height, cells.width), np.float32)
-            confidence, realism = maps if stain.discriminator else (None, None)
-            results[stain.name] = Examined(
-                plain(plan.size.region, stain.glass_rgb), confidence, realism, report, plan.qc
-            )
-        stainer = self._part_stainer(slide, plan)
+        _require_delivered(plan.qc, plan.stains)
+        chosen, cells = self.bundle.manifest.select(options.stains), plan.size.reduced(CELL_PX)
+        images = {stain.name: plain(plan.size.region, stain.glass_rgb) for stain in chosen}
+        maps = {
+            s.name: np.zeros((2, cells.height, cells.width), np.float32) for s in chosen if s.discriminator
+        }
+        stainer, tallies = self._part_stainer(slide, plan), []
         for part in plan.parts:
             canvas = stainer.paint(part.region, lambda share: None)
             sure, grid = stainer.confidences(canvas), part.region.reduced(CELL_PX).slices
-            for name, result in results.items():
-                result.image[part.region.slices] = canvas.picture(name)
-                if result.confidence is not None and result.realism is not None:
-                    result.confidence[grid] = sure[name] * canvas.tissue
-                    result.realism[grid] = canvas.maps[Signal(name, "realism")] * canvas.tissue
+            tallies.append(stainer.tally(canvas, sure))
+            for name, image in images.items():
+                image[part.region.slices] = canvas.picture(name)
+            for name, both in maps.items():
+                both[:, *grid] = np.stack([sure[name], canvas.maps[Signal(name, "realism")]]) * canvas.tissue
+        checked, reports = conclude(plan, Tally.total(tallies))
+        _require_delivered(checked, reports)
+        results = {}
+        for report in reports:
+            confidence, realism = maps.get(report.name, (None, None))
+            results[report.name] = Examined(images[report.name], confidence, realism, report, checked)
         return {name: results[self.bundle.manifest.select([name])[0].name] for name in options.stains}
 
     def _part_stainer(self, slide: Slide, plan: Plan) -> PartStainer:
@@ -192,7 +195,7 @@ class Stainer:
         manifest = self.bundle.manifest
         stains = manifest.select(stain.name for stain in plan.stains if not stain.withheld)
         networks = Networks.load(self.bundle, stains, self.device, self._dtype)
-        return PartStainer(manifest, networks, View(slide, plan.mpp, plan.options.region), plan)
+        return PartStainer(manifest, networks, plan.view(slide), plan)
 
     def _stain_parts(self, slide: Slide, plan: Plan, files: Sequence[Path], tick: Tick) -> None:
         """The hooks are called from the caller's thread only."""
@@ -204,3 +207,8 @@ class Stainer:
         with closing(side_by_side(steps, [part.work for part in plan.parts], threads)) as shares:
             for share in shares:
                 tick(share)
+
+
+def _require_delivered(qc: QcReport, stains: Sequence[StainReport]) -> None:
+    if withheld := [stain for stain in stains if stain.withheld]:
+        raise PolystainError("qc_rejected", refusal(qc, withheld))

@@ -17,6 +17,8 @@ from polystain.inference.networks import Networks
 from polystain.inference.windows import WindowRoute
 from polystain.outputs.parts import PartWriter
 from polystain.plan import Output, Plan, Tick
+from polystain.positive import positive_mask
+from polystain.preview import telling_place
 from polystain.slides.view import View
 from polystain.trust.confidence import confidence
 from polystain.trust.input_qc import quality
@@ -50,14 +52,20 @@ class PartStainer:
             if reports[stain.name].confidence_basis
         }
 
+    def tally(self, canvas: Canvas, sure: dict[str, CellMap]) -> Tally:
+        tally = Tally.of(self._manifest, self._stains, canvas.maps, canvas.tissue, canvas.unreadable)
+        sums = {name: float(values[canvas.tissue].sum()) for name, values in sure.items()}
+        return tally.model_copy(update={"confidence": sums})
+
     def write(self, part: Region, path: Path, tick: Tick) -> None:
         started = time.monotonic()
         canvas = self.paint(part, tick)
         sure = self.confidences(canvas)
-        tally = Tally.of(self._manifest, self._stains, canvas.maps, canvas.tissue, canvas.unreadable)
-        tally = tally.model_copy(
-            update={"confidence": {name: float(values[canvas.tissue].sum()) for name, values in sure.items()}}
-        )
+        tally = self.tally(canvas, sure)
+        masks = [
+            positive_mask(canvas.whole_cells(each.name)) for each in self._stains if each.judged_by == "dab"
+        ]
+        place, merit = telling_place(canvas.tissue, masks[0] if masks else None)
         doubts = [
             each
             for name, values in sure.items()
@@ -67,10 +75,16 @@ class PartStainer:
 
             def add(output: Output) -> None:
                 writer.add(output.layer, part.reduced(output.reduction), self._pixels(output, canvas, sure))
+                if output.kind in ("stain", "he"):
+                    writer.close_up(
+                        output.layer, np.ascontiguousarray(canvas.picture(output.stain)[place.slices])
+                    )
 
             for _ in self._route.lanes.map(add, self._plan.outputs):
                 pass
-            findings = Findings(tally=tally, doubts=tuple(doubts), seconds=time.monotonic() - started)
+            findings = Findings(
+                tally=tally, doubts=tuple(doubts), close_up_merit=merit, seconds=time.monotonic() - started
+            )
             writer.note(findings.model_dump_json().encode())
 
     def _pixels(self, output: Output, canvas: Canvas, sure: dict[str, CellMap]) -> NDArray[np.uint8]:
@@ -85,6 +99,8 @@ class PartStainer:
         if output.kind == "realism":
             values = canvas.maps[Signal(output.stain, "realism")]
         else:
-            values = sure[output.stain] if output.stain else quality(canvas.maps, self._plan.calibration)
+            values = (
+                sure[output.stain] if output.stain else quality(canvas.maps, self._plan.limits.calibration)
+            )
         levels = maps.encode(values, canvas.tissue, canvas.unreadable)
         return maps.colour(levels) if output.kind == "heatmap" else levels

@@ -12,11 +12,20 @@ from polystain_models.schema import Record
 CELL_PX = 16
 """Every map (realism, confidence, QC) has one value per cell of this side, in the model's pixels."""
 
+WHITE = 243
+"""The grey level of glass, once a slide's lamp is corrected."""
+
 # These names become file names and URL segments.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,63}$")]
 StainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._+ -]{0,38}[A-Za-z0-9+])?$")]
 StainKind = Literal["antibody", "histochemical"]
+Judge = Literal["dab", "colour"]
 Settings = dict[str, bool | int | str]
+MARKER_DECODER = "compact.marker_decoder"
+
+
+def usual_judge(kind: StainKind) -> Judge:
+    return "dab" if kind == "antibody" else "colour"
 
 
 class Part(Record):
@@ -39,10 +48,21 @@ class Stain(Record):
     familiarity_head: Part | None = None
     glass_rgb: tuple[int, int, int] = (245, 245, 245)
     calibration: StainCalibration | None = None
+    error: Judge | None = None
+    """What made a cell wrong when confidence was calibrated."""
+
+    @property
+    def judged_by(self) -> Judge:
+        return self.error or usual_judge(self.kind)
+
+    @property
+    def is_marker(self) -> bool:
+        """Whether its picture is composed from a marker's maps, and not painted."""
+        return self.decoder.network == MARKER_DECODER
 
 
 class Manifest(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     name: Name
     version: Name
     architecture: str
@@ -57,6 +77,9 @@ class Manifest(Record):
     encoder: Part | None = None
     he_decoder: Part | None = None
     he_discriminator: Part | None = None
+    scale_gauge: Part | None = None
+    corrects_lamp: bool = False
+    """Whether each slide's glass is brought to WHITE first, as it was in training."""
     calibration: InputCalibration | None = None
     stains: tuple[Stain, ...] = Field(min_length=1)
 
@@ -75,7 +98,7 @@ class Manifest(Record):
         return tuple(chosen.values())
 
     def parts(self) -> list[Part]:
-        found = [self.encoder, self.he_decoder, self.he_discriminator]
+        found = [self.encoder, self.he_decoder, self.he_discriminator, self.scale_gauge]
         for each in self.stains:
             found += [each.encoder, each.decoder, each.discriminator, each.error_head, each.familiarity_head]
         return [part for part in found if part]

@@ -13,10 +13,10 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, fields: Any, code: str = "invalid_field") -> Self:
+    def parse(cls, fields: Any, code: str = "invalid_field", context: Any = None) -> Self:
         """Validate what a user gave, naming each faulty field in one refusal."""
         try:
-            return cls.model_validate(fields)
+            return cls.model_validate(fields, context=context)
         except ValidationError as error:
             faults = [
                 ": ".join(

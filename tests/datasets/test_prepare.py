@@ -162,8 +162,3 @@ def test_real_sections_register_and_another_organ_does_not(
     (found,) = prepare(tmp_path / "pairs.csv", tmp_path / "out", PrepareOptions()).registrations
     assert found.fragments_found == fragments
     assert found.pairs > least_share * found.patches if fragments else found.pairs == 0
-    patches = read_patch_set(tmp_path / "out" / "X")
-    assert bool(patches.notes.neighbours) == bool(fragments)
-    he = {patch.name for patch in patches.train + patches.val if patch.he and not patch.paired}
-    for stained_name, he_name in patches.notes.neighbours.items():
-        assert he_name in he and stained_name.split("_")[-2:] == he_name.split("_")[-2:]

@@ -24,7 +24,7 @@ REGION = (900, 1700, 600, 500)
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
     out = tmp_path_factory.mktemp("result")
-    return out, Stainer("atlas", part_px=1024).stain(DEMO_SLIDE, ["giemsa"], out, qc="warn")
+    return out, Stainer("atlas", part_px=1024).stain(DEMO_SLIDE, ["panck"], out, qc="warn")
 
 
 def test_the_report_lists_exactly_the_files_that_were_written(result):
@@ -34,25 +34,25 @@ def test_the_report_lists_exactly_the_files_that_were_written(result):
     for file in report.files:
         assert hashlib.sha256((out / file.name).read_bytes()).hexdigest() == file.sha256
     assert {(file.kind, file.stain) for file in report.files} == {
-        *((kind, "Giemsa") for kind in ("stain", "confidence", "realism", "heatmap")),
+        *((kind, "panCK") for kind in ("stain", "confidence", "realism", "heatmap")),
         *((kind, None) for kind in ("realism", "heatmap", "preview", "regions")),
     }
 
 
 def test_three_readers_see_the_same_stain_as_the_library_returns(result, skin):
-    path = result[0] / "VIRTUAL-Giemsa.tif"
+    path = result[0] / "VIRTUAL-panCK.tif"
     with openslide.OpenSlide(path) as slide:
         assert (slide.dimensions, slide.level_count) == (skin.shape[1::-1], 4)
         assert float(slide.properties["openslide.mpp-x"]) == pytest.approx(1.0)
         first = np.asarray(slide.read_region((0, 0), 0, slide.dimensions).convert("RGB")).astype(int)
     for other in (tifffile.imread(path, key=0), pyvips.Image.new_from_file(str(path)).numpy()):
         assert np.abs(first - other).max() <= 1
-    array = Stainer("atlas").stain_array(skin, ["Giemsa"], mpp=1.0, qc="warn")["Giemsa"]
+    array = Stainer("atlas").stain_array(skin, ["panCK"], mpp=1.0, qc="warn")["panCK"]
     assert np.abs(first - array).mean() < 2
 
 
 def test_confidence_is_zero_on_glass_and_a_value_on_tissue(result):
-    levels = tifffile.imread(result[0] / "VIRTUAL-Giemsa-confidence.tif", key=0)
+    levels = tifffile.imread(result[0] / "VIRTUAL-panCK-confidence.tif", key=0)
     assert not levels[20:28, :8].any()
     assert levels[58:68, 32:42].min() >= 2
     assert (levels[levels > 1].mean() - 2) / 253 == pytest.approx(
@@ -136,9 +136,9 @@ def bad_input(request, tmp_path, solid):
     (tmp_path / "notes.svs").write_text("not a slide")
     Image.fromarray(solid(64, 64)).save(tmp_path / "bare.png")
     return request.param, *{
-        "unsupported_format": (tmp_path / "notes.svs", "Giemsa"),
+        "unsupported_format": (tmp_path / "notes.svs", "panCK"),
         "unknown_stain": (DEMO_SLIDE, "Ki67"),
-        "mpp_missing": (tmp_path / "bare.png", "Giemsa"),
+        "mpp_missing": (tmp_path / "bare.png", "panCK"),
     }[request.param]
 
 

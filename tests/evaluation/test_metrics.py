@@ -12,11 +12,12 @@ from polystain.evaluation.baselines import lab_match, least_squares
 from polystain.evaluation.distances import fid, kid, phv
 from polystain.evaluation.errors import colour_error, dab_error, lab
 from polystain.evaluation.measuring import compare, judged_cells
-from polystain.evaluation.positivity import counterstain, dab, positive_share
+from polystain.evaluation.positivity import counterstain, positive_share
 from polystain.evaluation.ranking import auroc, risk_coverage
 from polystain.evaluation.samples import tissue_of
 from polystain.evaluation.similarity import css, psnr, squared_error, ssim
 from polystain.evaluation.statistics import metrics
+from polystain.positive import dye
 from tests.datasets.made import demo_rgb, recoloured
 
 BROWN, BLUE = (110, 60, 30), (150, 160, 220)
@@ -33,7 +34,7 @@ def blocks(positive, side_px):
 
 def test_dab_equals_scikit_image():
     rgb = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
-    np.testing.assert_allclose(dab(rgb), rgb2hed(rgb)[..., 2], atol=1e-6)
+    np.testing.assert_allclose(dye(rgb, 2), rgb2hed(rgb)[..., 2], atol=1e-6)
 
 
 def test_nothing_is_positive_in_a_counterstain():

@@ -60,5 +60,5 @@ def test_the_lims_page_works_as_written(tmp_path):
                 receiver.kill()
         assert status == "succeeded", done.stdout
         assert done.stdout.endswith(f"S27-00123\t{job_id}\tsucceeded\n{job_id}\n")
-        assert (tmp_path / "VIRTUAL-Giemsa.tif").stat().st_size > 10_000
+        assert (tmp_path / "VIRTUAL-panCK.tif").stat().st_size > 10_000
         assert service.stored_keys() == set()

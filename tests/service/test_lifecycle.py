@@ -166,7 +166,7 @@ def test_the_demo_stains_a_slide_and_its_link_opens_the_job_afterwards(embedded,
         tmp_path / "out",
     ]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "Virtual Giemsa:" in printed and (tmp_path / "out" / "VIRTUAL-Giemsa.tif").exists()
+    assert "Virtual panCK:" in printed and (tmp_path / "out" / "VIRTUAL-panCK.tif").exists()
     job_id, token = re.search(r"/view/(\w+)#token=(\S+)", printed).groups()
     with service:
         for secret in (token, re.search(r"psk_\S+", printed)[0]):

@@ -48,10 +48,10 @@ def test_the_qupath_page_puts_regions_on_the_stain(tmp_path):
     ):
         run(example, tmp_path)
         results = tmp_path / "results"
-        assert samples.read_all(results / "VIRTUAL-Giemsa.tif").rgb.shape[1::-1] == size
+        assert samples.read_all(results / "VIRTUAL-panCK.tif").rgb.shape[1::-1] == size
         # Whatever the model doubts, a region as large as the stained area must land on the whole stain.
         assert "features" in json.loads((results / "VIRTUAL-doubtful.geojson").read_text())
-        write_geojson(results / "VIRTUAL-doubtful.geojson", [DoubtfulRegion(Region(*area), "Giemsa", 0.1)])
+        write_geojson(results / "VIRTUAL-doubtful.geojson", [DoubtfulRegion(Region(*area), "panCK", 0.1)])
         run(move, tmp_path)
         (feature,) = json.loads((results / "VIRTUAL-doubtful-on-stain.geojson").read_text())["features"]
         assert np.allclose(feature["geometry"]["coordinates"][0][::2], [(0, 0), size, (0, 0)], atol=0.5)
@@ -64,11 +64,11 @@ def test_the_cluster_page_stains_each_slide_once(tmp_path):
     shutil.copy(DEMO_SLIDE, tmp_path / "slides" / "b good (2).svs")
     together, listing, task, summary = examples("cluster.md")
     run(together, tmp_path, status=1)
-    assert (tmp_path / "all" / "b good (2)" / "VIRTUAL-Giemsa.tif").exists()
+    assert (tmp_path / "all" / "b good (2)" / "VIRTUAL-panCK.tif").exists()
 
     run(listing, tmp_path)
     run(task, tmp_path, status=1, SLURM_ARRAY_TASK_ID="1")
-    assert "Virtual Giemsa" in run(task, tmp_path, SLURM_ARRAY_TASK_ID="2")
+    assert "Virtual panCK" in run(task, tmp_path, SLURM_ARRAY_TASK_ID="2")
     assert run(task, tmp_path, SLURM_ARRAY_TASK_ID="2") == ""
     bad, good = run(summary, tmp_path).splitlines()
-    assert "no result" in bad and re.search(r"\tQC (pass|warn)\tGiemsa (ok|unfamiliar|unchecked)$", good)
+    assert "no result" in bad and re.search(r"\tQC (pass|warn)\tpanCK (ok|unfamiliar|unchecked)$", good)

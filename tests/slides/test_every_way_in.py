@@ -246,7 +246,7 @@ def test_very_pale_tissue_is_stained(stain, tmp_path):
     assert (confidence[4:20, 4:20] >= 2).mean() > 0.99 and not confidence[:2].any()
 
 
-ATLAS = {"model": "atlas", "stains": "Giemsa"}
+ATLAS = {"model": "atlas", "stains": "panCK"}
 
 
 def immunostained(rgb):

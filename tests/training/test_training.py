@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -10,11 +9,14 @@ import torch
 
 from polystain import PolystainError, Stainer
 from polystain.datasets.layout import read_rgb
-from polystain.training.batches import Data
+from polystain.evaluation.evaluate import evaluate
+from polystain.evaluation.options import EvaluateOptions
+from polystain.training.generators.batches import Data
+from polystain.training.generators.trainer import Trainer
 from polystain.training.muon import Muon
+from polystain.training.optimising import seeded
 from polystain.training.recipe import read_recipe
 from polystain.training.run import train
-from polystain.training.trainer import Trainer, seeded
 from tests.data import ROOT
 
 CPU = torch.device("cpu")
@@ -122,29 +124,27 @@ def test_a_resumed_run_gives_the_same_bundle_as_an_unbroken_one(write_recipe, tm
     assert train(recipe, tmp_path / "broken", resume=True).sha256 == train(recipe, tmp_path / "whole").sha256
 
 
-def test_a_checkpoint_that_does_not_name_a_field_resumes_with_its_default(write_recipe, tmp_path):
+def test_resuming_applies_changed_trust_settings_or_says_why_not(write_recipe, tmp_path):
     recipe = read_recipe(write_recipe())
-    first = train(recipe, tmp_path / "run").sha256
-    shutil.rmtree(tmp_path / "run" / "bundle")
-    state = torch.load(tmp_path / "run" / "checkpoint.pt")
-    assert '"texture":0.0,' in state["identity"]
-    state["identity"] = state["identity"].replace('"texture":0.0,', "")
-    torch.save(state, tmp_path / "run" / "checkpoint.pt")
-    assert train(recipe, tmp_path / "run", resume=True).sha256 == first
+    first = train(recipe, tmp_path / "run")
+    assert train(recipe, tmp_path / "run", resume=True).sha256 == first.sha256
+    changed = recipe.model_copy(update={"trust": recipe.trust.model_copy(update={"input_steps": 2})})
+    with pytest.raises(PolystainError, match="move it away"):
+        train(changed, tmp_path / "run", resume=True)
+    shutil.rmtree(first.folder)
+    second = train(changed, tmp_path / "run", resume=True).manifest
+    assert second.encoder == first.manifest.encoder
+    assert second.he_discriminator != first.manifest.he_discriminator
 
 
-def test_distant_pairs_include_poor_matches_and_never_measure_error(write_recipe, patches, tmp_path):
-    shutil.copytree(patches / "brown", tmp_path / "brown")
-    (tmp_path / "brown" / "patches.json").write_text(json.dumps({"neighbours": {"B": "A"}}))
-    path = write_recipe(losses="placement = 1\ntexture = 1")
-    close = path.read_text().replace(str(patches), str(tmp_path))
-    found = {}
-    for kind, text in (("close", close), ("distant", close + 'pairs = "distant"\n')):
-        path.write_text(text)
-        recipe = read_recipe(path)
-        (stain,) = train(recipe, tmp_path / kind).manifest.stains
-        found[kind] = len(Data(recipe).stains[0].pairs), stain.error_head is not None
-    assert found == {"close": (3, True), "distant": (4, False)}
+def test_the_bundle_records_what_counts_as_wrong(write_recipe, tmp_path):
+    path = write_recipe()
+    path.write_text(path.read_text() + 'error = "colour"\n')
+    bundle = train(read_recipe(path), tmp_path / "run")
+    (found,) = evaluate(
+        bundle.folder, read_recipe(path).stains[0].data, tmp_path, EvaluateOptions(max_crops=0)
+    ).evaluations
+    assert found.judged_by == "colour"
 
 
 def test_adding_a_stain_leaves_the_others_bit_for_bit(write_recipe, patches, tmp_path):
@@ -152,9 +152,7 @@ def test_adding_a_stain_leaves_the_others_bit_for_bit(write_recipe, patches, tmp
     recipe = read_recipe(write_recipe(f'further_he = ["{patches / "blue"}"]', "cycle = 10\npooled = 4"))
     grown = train(recipe, tmp_path / "run", base)
     he = read_rgb(patches / "brown" / "valA" / "4.png")
-    old, new = (
-        Stainer(each.folder).examine_array(he, ["Giemsa"], mpp=1.0)["Giemsa"] for each in (base, grown)
-    )
+    old, new = (Stainer(each.folder).examine_array(he, ["panCK"], mpp=1.0)["panCK"] for each in (base, grown))
     assert (old.image == new.image).all()
     assert (old.confidence == new.confidence).all()
     assert grown.manifest.stains[:-1] == base.manifest.stains
@@ -166,7 +164,7 @@ def test_two_processes_under_torchrun_hold_the_same_weights_from_different_tiles
     script = tmp_path / "each.py"
     script.write_text(
         "import os, sys, torch\n"
-        "from polystain.training.trainer import Trainer\n"
+        "from polystain.training.generators.trainer import Trainer\n"
         "from polystain_app.cli.main import main\n"
         "step = Trainer.step\n"
         "def recorded(self, *arguments):\n"
@@ -212,7 +210,7 @@ def test_a_faulty_recipe_is_refused_by_name(write_recipe, settings, losses, mess
     "path", sorted((ROOT / "models" / "recipes").glob("*.toml")), ids=lambda path: path.name
 )
 def test_the_shipped_recipes_are_valid(path):
-    assert read_recipe(path).stains
+    assert read_recipe(path).stain_names
 
 
 def test_muon_steps_along_the_orthogonal_factor_of_the_gradient():

@@ -160,7 +160,7 @@ class Runner:
             list(pool.map(lambda name: storage.put(task.claim.results + name, out / name, task.tick), names))
 
         def conclude(tx: Transaction, job: Row) -> None:
-            error = PolystainError("qc_rejected", plan.rejection) if plan.rejection else None
+            error = PolystainError("qc_rejected", report.rejection) if report.rejection else None
             report_file = out / REPORT_FILE
             results = jobs.Results(
                 task.claim.results,

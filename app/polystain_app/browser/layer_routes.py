@@ -17,7 +17,7 @@ LayerName = Annotated[
     str,
     Path(
         description="A result file's name without its suffix, in any letter case. "
-        "`VIRTUAL-` or `INPUT-` may be left out: `HE`, `PAS`, `PAS-confidence`."
+        "`VIRTUAL-` or `INPUT-` may be left out: `HE`, `panCK`, `panCK-confidence`."
     ),
 ]
 Count = Annotated[int, Path(ge=0, le=2**31)]

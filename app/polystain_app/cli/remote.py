@@ -29,7 +29,7 @@ Text = Annotated[str | None, typer.Option(help="As for `polystain run`.")]
 
 def submit(
     slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...", readable=False)],
-    stains: Annotated[str, typer.Option(help="Separated by commas: PAS,Giemsa.")],
+    stains: Annotated[str, typer.Option(help="Separated by commas: panCK,CD3.")],
     url: Url = LOCAL_URL,
     key: Key = "",
     wait: Wait = False,

@@ -21,7 +21,7 @@ def run(
     slides: Annotated[
         list[Path], typer.Argument(metavar="SLIDE...", help="Files, folders or ZIPs.", readable=False)
     ],
-    stains: Annotated[str, typer.Option(help="Separated by commas: PAS,Giemsa.")],
+    stains: Annotated[str, typer.Option(help="Separated by commas: panCK,CD3.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="With several slides, each gets a folder in it.")],
     model: Annotated[str, typer.Option(help="An installed bundle's name, or a bundle's folder.")] = "atlas",
     mpp: Annotated[

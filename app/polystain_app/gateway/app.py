@@ -26,7 +26,7 @@ DESCRIPTION = """\
 Every route under `/v1` needs the header `Authorization: Bearer KEY`. A refusal is `application/problem+json`
 with a stable `code`.
 
-    curl -H "Authorization: Bearer $KEY" -F stains=Giemsa -F file=@scan.svs $URL/v1/jobs
+    curl -H "Authorization: Bearer $KEY" -F stains=panCK -F file=@scan.svs $URL/v1/jobs
     curl -H "Authorization: Bearer $KEY" "$URL/v1/jobs/$ID?wait=50"
 """
 

@@ -28,7 +28,7 @@ def _job_body() -> dict[str, Any]:
     names = {
         "type": "string",
         "description": "Separated by commas, in any letter case.",
-        "examples": ["Giemsa"],
+        "examples": ["panCK"],
     }
     corners = {"type": "string", "description": "X,Y,W,H in the slide's full-resolution pixels."}
     numbers = {"type": "array", "items": {"type": "integer"}, "minItems": 4, "maxItems": 4}

@@ -55,7 +55,7 @@ def open_scans(row: Row, mpp: float) -> Iterator[dict[str, Scan]]:
         factor = overview_factor(list(slides.values()), mpp)
         for column, slide in slides.items():
             with blaming(row, column):
-                scans[column] = Scan(slide, mpp, factor)
+                scans[column] = Scan(slide, mpp, factor, is_he=column == "he")
         yield scans
 
 

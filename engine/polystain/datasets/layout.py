@@ -2,23 +2,27 @@
 
 A file name that is on both sides is a pair; any other patch is unpaired. `prepare` writes one such folder per
 stain, plus `HE` for slides without a stained partner. MIST and BCI come in this layout.
+
+trainM/STAIN and valM/STAIN hold a marker's labels for the H&E patches of the same names. A third part, `test`, is
+read by `evaluate` alone.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from polystain_models.errors import PolystainError
 from polystain_models.schema import Record
 
 NOTES_FILE = "patches.json"
 HE_ONLY = "HE"
+SPLITS = ("train", "val", "test")
 _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff"}
 _FINE_JPEG = (
     cv2.IMWRITE_JPEG_QUALITY,
@@ -31,12 +35,14 @@ _FINE_JPEG = (
 class Notes(Record):
     """What `prepare` knows about a stain's patches, and a plain folder does not say."""
 
+    model_config = ConfigDict(extra="ignore")  # datasets outlive releases
+
     mpp: float | None = None
+    lamp_corrected: bool = False
+    """Whether each H&E slide's glass was brought to the same white."""
     split_by: Literal["case", "region"] | None = None
     cases: dict[str, str] = Field(default_factory=dict)
     """The case of each patch, by its file name without the suffix."""
-    neighbours: dict[str, str] = Field(default_factory=dict)
-    """For a stained patch that matched too poorly to be a pair: the H&E patch of the same place."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,12 @@ class Patch:
     case: str
     he: Path | None
     stained: Path | None
+    labels: dict[str, Path] = field(default_factory=dict, hash=False)
+    """By marker."""
+
+    def label_file(self, marker: str) -> Path | None:
+        found = (path for name, path in self.labels.items() if name.casefold() == marker.casefold())
+        return next(found, None) if self.he else None
 
     @property
     def paired(self) -> bool:
@@ -59,6 +71,9 @@ class PatchSet:
     notes: Notes
     train: tuple[Patch, ...]
     val: tuple[Patch, ...]
+    """What calibrates a model."""
+    test: tuple[Patch, ...]
+    """What scores it. Where a folder has only one of the two, that is both."""
 
 
 def read_patch_set(folder: Path) -> PatchSet:
@@ -69,9 +84,8 @@ def read_patch_set(folder: Path) -> PatchSet:
     path = root / NOTES_FILE
     notes = Notes.parse(json.loads(path.read_bytes()), "invalid_dataset") if path.exists() else Notes()
     name = folder.resolve().name
-    # BCI calls its held-out part "test".
-    val = _split(root, "val", notes, name) or _split(root, "test", notes, name)
-    return PatchSet(name, notes, _split(root, "train", notes, name), val)
+    train, val, test = (_split(root, split, notes, name) for split in SPLITS)
+    return PatchSet(name, notes, train, val or test, test or val)
 
 
 def read_dataset(folder: Path) -> list[PatchSet]:
@@ -98,19 +112,23 @@ def write_rgb(path: Path, rgb: NDArray[np.uint8]) -> None:
 
 def _root(folder: Path) -> Path | None:
     roots = (folder, folder / "TrainValAB")  # MIST nests its folders
-    return next((root for root in roots if (root / "trainA").is_dir() or (root / "valA").is_dir()), None)
+    return next((root for root in roots if any((root / f"{split}A").is_dir() for split in SPLITS)), None)
 
 
 def _split(root: Path, split: str, notes: Notes, default_case: str) -> tuple[Patch, ...]:
-    he, stained = (
-        {
-            path.stem: path
-            for path in (root / f"{split}{side}").glob("[!.]*")
-            if path.suffix.lower() in _IMAGE_SUFFIXES
-        }
-        for side in "AB"
-    )
+    he, stained = (_images(root / f"{split}{side}") for side in "AB")
+    markers = {folder.name: _images(folder) for folder in sorted((root / f"{split}M").glob("[!.]*/"))}
     return tuple(
-        Patch(name, notes.cases.get(name, default_case), he.get(name), stained.get(name))
+        Patch(
+            name,
+            notes.cases.get(name, default_case),
+            he.get(name),
+            stained.get(name),
+            {marker: labels[name] for marker, labels in markers.items() if name in labels},
+        )
         for name in sorted(he.keys() | stained.keys())
     )
+
+
+def _images(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in folder.glob("[!.]*") if path.suffix.lower() in _IMAGE_SUFFIXES}

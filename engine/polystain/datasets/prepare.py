@@ -151,7 +151,7 @@ def _write_stain(
             shutil.move(waiting / letter / f"{cut.name}.jpg", folder / f"{side}{letter}")
     split_by: Literal["case", "region"] = "region" if striped else "case"
     cases = {cut.name: case for cut, case, _ in placed}
-    notes = Notes(mpp=mpp, split_by=split_by, cases=cases, neighbours=_neighbours(placed))
+    notes = Notes(mpp=mpp, lamp_corrected=True, split_by=split_by, cases=cases)
     (folder / NOTES_FILE).write_text(notes.model_dump_json(indent=1), "utf-8")
     count = Counter((side, cut.sides) for cut, _, side in placed)
     train, val = (
@@ -161,16 +161,6 @@ def _write_stain(
     return StainSummary(
         name=folder.name, cases=len(set(notes.cases.values())), split_by=split_by, train=train, val=val
     )
-
-
-def _neighbours(placed: list[tuple[Cut, str, Side]]) -> dict[str, str]:
-    """A poor match was cut on its H&E's grid, and so has that slide's number and tile."""
-    he = {(case, cut.slide, cut.tile, side): cut.name for cut, case, side in placed if "A" in cut.sides}
-    return {
-        cut.name: he[place]
-        for cut, case, side in placed
-        if cut.sides == "B" and (place := (case, cut.slide, cut.tile, side)) in he
-    }
 
 
 def _examples(folder: Path) -> list[list[str]]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from polystain.datasets.registration.section import Section, blur
 from polystain.geometry import Region
-from polystain.slides.glass import Colour
+from polystain.slides.glass import USUAL_GLASS_RGB, Colour
 from polystain.slides.slide import Slide
 from polystain.slides.view import View
 from polystain.tissue import survey
@@ -28,13 +28,15 @@ def overview_factor(slides: list[Slide], mpp: float) -> int:
 
 
 class Scan:
-    def __init__(self, slide: Slide, mpp: float, factor: int) -> None:
-        self.view = View(slide, mpp)
+    def __init__(self, slide: Slide, mpp: float, factor: int, is_he: bool = False) -> None:
+        """An H&E is corrected for its lamp, as it will be when it is stained."""
+        found = survey(View(slide, mpp))
+        lamp_rgb = found.glass_rgb if is_he else None
+        self.view = View(slide, mpp, lamp_rgb=lamp_rgb)
         self.factor = factor
-        coarse = View(slide, mpp * factor)
+        coarse = View(slide, mpp * factor, lamp_rgb=lamp_rgb)
         self.overview = coarse.read(self.view.size.reduced(factor).region).rgb
-        found = survey(self.view)
-        self.glass_rgb = found.glass_rgb
+        self.glass_rgb = USUAL_GLASS_RGB if is_he else found.glass_rgb
         squares = found.squares(self.view.size.region).view(np.uint8)
         likely = cv2.resize(squares, self.overview.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0
         self.tissue = tissue_pixels(self.overview, self.glass_rgb, 1) & likely

@@ -1,6 +1,6 @@
 """What a model has to beat: a colour map, which looks at one pixel at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from polystain.datasets.layout import Patch
 from polystain.evaluation.errors import lab
+from polystain.evaluation.places import Truth
 from polystain.evaluation.samples import Loader, Rgb, spread, tissue_of
 
 ColourMap = Callable[[Rgb], Rgb]
@@ -65,3 +66,19 @@ def _terms(rgb: Rgb) -> NDArray[np.float32]:
 
 def _bytes(values: NDArray[np.float32]) -> Rgb:
     return np.asarray(np.rint(255 * np.clip(values, 0, 1)), np.uint8)
+
+
+def fit_colour_rule(
+    examples: Iterable[tuple[Rgb, Truth]],
+) -> Callable[[Rgb], NDArray[np.bool_]]:
+    """The colour map of a marker: least squares from a pixel's colour to its label, both labels weighing alike."""
+    positive, negative = [np.zeros((0, 3), np.uint8)], [np.zeros((0, 3), np.uint8)]
+    for rgb, truth in examples:
+        positive.append(rgb[truth.positive][:: _STRIDE_PX**2])
+        negative.append(rgb[truth.negative][:: _STRIDE_PX**2])
+    terms = [_terms(np.concatenate(each)).astype(np.float64) for each in (positive, negative)]
+    if not all(map(len, terms)):
+        return lambda rgb: np.zeros(rgb.shape[:2], np.bool_)
+    gram = sum(each.T @ each / len(each) for each in terms)
+    weights = np.linalg.lstsq(gram, terms[0].mean(0) - terms[1].mean(0))[0].astype(np.float32)
+    return lambda rgb: np.asarray(cv2.blur(_terms(rgb) @ weights, (5, 5)) > 0)

@@ -4,18 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from polystain.evaluation.results import Evaluation
+from polystain.evaluation.results import Evaluation, LabelEvaluation
 from polystain.evaluation.tables import markdown
 from polystain.outputs.atomic import atomic
 from polystain_models import catalog
 from polystain_models.bundle import CARD_FILE, Bundle
 
 _HEADING = "## Evaluation"
-_INTRODUCTION = (
-    "`r` and `Dice` say whether DAB is in the right places, and `CSS` how much of the H&E's structure is kept. "
-    "Pixel scores hardly notice a missed positive, so read each beside the two baselines. "
-    "Lower is better for MSE, FID, KID and PHV."
-)
 
 
 def card_path(bundle: Bundle, out_dir: Path) -> Path:
@@ -25,7 +20,7 @@ def card_path(bundle: Bundle, out_dir: Path) -> Path:
     return (out_dir if installed or not os.access(folder, os.W_OK) else folder) / CARD_FILE
 
 
-def write_card(path: Path, bundle: Bundle, evaluation: Evaluation) -> None:
+def write_card(path: Path, bundle: Bundle, evaluation: Evaluation | LabelEvaluation) -> None:
     """Adds to an earlier copy at `path` only if that is of this very model."""
     earlier = path.read_text("utf-8") if path.exists() else ""
     card = earlier if _stamp(bundle.sha256) in earlier else bundle.card
@@ -33,7 +28,7 @@ def write_card(path: Path, bundle: Bundle, evaluation: Evaluation) -> None:
         temporary.write_text(with_evaluation(card, evaluation), "utf-8")
 
 
-def with_evaluation(card: str, evaluation: Evaluation) -> str:
+def with_evaluation(card: str, evaluation: Evaluation | LabelEvaluation) -> str:
     """Replaces this stain's part of the section, and keeps the other stains'."""
     section = re.search(rf"^{_HEADING} *$(.*?)(?=^##? |\Z)", card, re.MULTILINE | re.DOTALL)
     before, body, after = (
@@ -42,7 +37,7 @@ def with_evaluation(card: str, evaluation: Evaluation) -> str:
     parts = {part.splitlines()[0]: part for part in re.split(r"^(?=### )", body, flags=re.MULTILINE)[1:]}
     own = markdown(evaluation, name_cases=False)
     parts[own.splitlines()[0]] = own
-    blocks = [before, _HEADING, f"{_stamp(evaluation.model_sha256)} {_INTRODUCTION}", *parts.values(), after]
+    blocks = [before, _HEADING, _stamp(evaluation.model_sha256), *parts.values(), after]
     return "\n\n".join(block.strip() for block in blocks if block.strip()) + "\n"
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from polystain.evaluation import features
 from polystain.evaluation.card import card_path, write_card
 from polystain.evaluation.evaluator import Evaluator
+from polystain.evaluation.labelled import LabelEvaluator
 from polystain.evaluation.options import EvaluateOptions
-from polystain.evaluation.page import PAGE_FILE, write_page
-from polystain.evaluation.results import Evaluation
+from polystain.evaluation.page import PAGE_FILE, write_label_page, write_page
+from polystain.evaluation.results import Evaluation, LabelEvaluation
 from polystain.evaluation.sources import patch_sources, slide_sources
 from polystain.stainer import Stainer
 from polystain_models.errors import PolystainError
@@ -20,7 +22,7 @@ FIGURES_FILE = "figures.json"
 
 @dataclass(frozen=True)
 class Evaluated:
-    evaluations: list[Evaluation]
+    evaluations: list[Evaluation | LabelEvaluation]
     pages: list[Path]
     card: Path
 
@@ -37,29 +39,50 @@ def evaluate(
         raise PolystainError("not_found", f"there is no dataset at {data}")
     stainer = Stainer(model, options.device)
     bundle = stainer.bundle
-    networks = None
-    if options.max_crops and features.installed():
-        networks = features.FeatureNetworks.load(
+    manifest, done = bundle.manifest, Evaluated([], [], card_path(bundle, out_dir))
+
+    @cache
+    def networks() -> features.FeatureNetworks | None:
+        if not (options.max_crops and features.installed()):
+            return None
+        return features.FeatureNetworks.load(
             stainer.device, options.inception_weights, options.resnet_weights
         )
-    done = Evaluated([], [], card_path(bundle, out_dir))
-    manifest = bundle.manifest
-    sources = (
-        patch_sources(data, manifest, options)
-        if data.is_dir()
-        else slide_sources(data, manifest, options, progress)
-    )
+
+    def folder_for(stain: str) -> Path:
+        folder = out_dir / stain
+        if folder / PAGE_FILE in done.pages:
+            folder /= "labels"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def record(evaluation: Evaluation | LabelEvaluation, folder: Path) -> None:
+        (folder / FIGURES_FILE).write_text(evaluation.model_dump_json(indent=1), "utf-8")
+        write_card(done.card, bundle, evaluation)
+        done.evaluations.append(evaluation)
+        done.pages.append(folder / PAGE_FILE)
+
     try:
-        for source in sources:
-            evaluator = Evaluator(stainer, source, options, networks)
-            folder = out_dir / source.stain.name
-            folder.mkdir(parents=True, exist_ok=True)
-            evaluation, measured = evaluator.run(partial(progress, source.stain.name))
-            write_page(folder, evaluator, evaluation, measured)
-            (folder / FIGURES_FILE).write_text(evaluation.model_dump_json(indent=1), "utf-8")
-            write_card(done.card, bundle, evaluation)
-            done.evaluations.append(evaluation)
-            done.pages.append(folder / PAGE_FILE)
+        with TemporaryDirectory(prefix="polystain-") as scratch:
+            sources = list(
+                patch_sources(data, manifest, options)
+                if data.is_dir()
+                else slide_sources(data, manifest, options, Path(scratch), progress)
+            )
+            for source in (each for each in sources if not each.marker):
+                evaluator, folder = (
+                    Evaluator(stainer, source, options, networks()),
+                    folder_for(source.stain.name),
+                )
+                evaluation, measured = evaluator.run(partial(progress, source.stain.name))
+                write_page(folder, evaluator, evaluation, measured)
+                record(evaluation, folder)
+            for stain in manifest.stains:
+                if labelled := [each for each in sources if each.marker and each.stain == stain]:
+                    scorer, folder = LabelEvaluator(stainer, labelled), folder_for(stain.name)
+                    found, scored = scorer.run(partial(progress, stain.name))
+                    write_label_page(folder, scorer, found, scored)
+                    record(found, folder)
     except OSError as error:
         raise PolystainError(
             "storage_unavailable", f"the evaluation can't be written: {error.strerror}"

@@ -21,7 +21,7 @@ from polystain.evaluation.measuring import (
 )
 from polystain.evaluation.options import EvaluateOptions
 from polystain.evaluation.positivity import counterstain
-from polystain.evaluation.results import COLOUR_MAP, MODEL, NOTHING, Evaluation, Judge
+from polystain.evaluation.results import COLOUR_MAP, MODEL, NOTHING, Evaluation
 from polystain.evaluation.samples import Rgb, spread, tissue_of
 from polystain.evaluation.sources import Source
 from polystain.evaluation.statistics import score
@@ -31,6 +31,11 @@ from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX
 
 _WHOLE_IMAGES_FROM = 100
+_READING = (
+    "`r` and `Dice` say whether DAB is in the right places, and `CSS` how much of the H&E's structure is kept. "
+    "Pixel scores hardly notice a missed positive, so read each beside the two baselines. "
+    "Lower is better for MSE, FID, KID and PHV."
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,32 @@ class Stained:
     unfamiliar: bool
 
 
+def stain_patch(stainer: Stainer, source: Source, he: Rgb) -> Stained | None:
+    """From the H&E with its context; the result is without. None if it is all glass."""
+    name, loader = source.stain.name, source.loader
+    try:
+        found = stainer.examine_array(he, [name], mpp=source.mpp)[name]
+    except PolystainError as error:
+        if error.code != "no_tissue":
+            raise
+        return None
+    edge = loader.context_px // CELL_PX
+    maps = {
+        signal: values[edge : len(values) - edge, edge : values.shape[1] - edge]
+        for signal, values in (("confidence", found.confidence), ("realism", found.realism))
+        if values is not None
+    }
+    return Stained(loader.inner(he), loader.inner(found.image), maps, found.report.verdict == "unfamiliar")
+
+
 class Evaluator:
     def __init__(
         self, stainer: Stainer, source: Source, options: EvaluateOptions, networks: FeatureNetworks | None
     ) -> None:
         self.source = source
-        self._stainer, self._networks = stainer, networks
+        self.stainer, self._networks = stainer, networks
         self._mpp = stainer.bundle.manifest.mpp
-        self._judge: Judge = options.judge or ("dab" if source.stain.kind == "antibody" else "colour")
+        self._judge = options.judge or source.stain.judged_by
         self._he, real = [p for p in source.held_out if p.he], [p for p in source.held_out if p.stained]
 
         trainable = any(p.he for p in source.training) and any(p.stained for p in source.training)
@@ -60,7 +83,7 @@ class Evaluator:
             source.training if trainable else source.held_out, source.loader, self._mpp
         )
         where = "the training patches" if trainable else "the scored tissue itself, which favours it"
-        self._remarks = [source.remark, f"The colour map is fitted {how} on {where}."]
+        self._remarks = [_READING, source.remark, f"The colour map is fitted {how} on {where}."]
 
         self._whole = (
             min(len(self._he), len(real), options.max_crops) >= _WHOLE_IMAGES_FROM and not source.whole_slides
@@ -89,7 +112,7 @@ class Evaluator:
             raise PolystainError("no_tissue", "the held-out H&E is all glass")
         blank = len(self._he) - len(scored)
         remarks = [*self._remarks, f"{blank} patches without tissue are left out." if blank else ""]
-        whole_slides, bundle = self.source.whole_slides, self._stainer.bundle
+        whole_slides, bundle = self.source.whole_slides, self.stainer.bundle
         evaluation = Evaluation(
             stain=self.source.stain.name,
             model=label(bundle.manifest),
@@ -105,20 +128,6 @@ class Evaluator:
         )
         return evaluation, scored
 
-    def stain(self, he: Rgb) -> Stained:
-        """From the H&E with its context; the result is without."""
-        name, loader = self.source.stain.name, self.source.loader
-        found = self._stainer.examine_array(he, [name], mpp=self._mpp)[name]
-        edge = loader.context_px // CELL_PX
-        maps = {
-            signal: values[edge : len(values) - edge, edge : values.shape[1] - edge]
-            for signal, values in (("confidence", found.confidence), ("realism", found.realism))
-            if values is not None
-        }
-        return Stained(
-            loader.inner(he), loader.inner(found.image), maps, found.report.verdict == "unfamiliar"
-        )
-
     def _measure(self, patch: Patch) -> Measured:
         he, real = self.source.loader.read(patch)
         measured = Measured(patch)
@@ -126,15 +135,8 @@ class Evaluator:
             measured.crops[REAL] = crop_features(
                 self._networks, real, tissue_of(real, self._mpp), self._whole
             )
-        if he is None:
-            return measured
-        try:
-            stained = self.stain(he)
-        except PolystainError as error:
-            if error.code != "no_tissue":
-                raise
-            return measured
-        self._compare(measured, stained, real, tissue_of(stained.he, self._mpp))
+        if he is not None and (stained := stain_patch(self.stainer, self.source, he)):
+            self._compare(measured, stained, real, tissue_of(stained.he, self._mpp))
         return measured
 
     def _compare(

@@ -10,11 +10,12 @@ from polystain.evaluation import similarity
 from polystain.evaluation.distances import Features, phv
 from polystain.evaluation.errors import JUDGED_PX, colour_error, dab_error
 from polystain.evaluation.features import FeatureNetworks
-from polystain.evaluation.positivity import POSITIVE_DAB, cell_means, dab
-from polystain.evaluation.results import MODEL, Judge
+from polystain.evaluation.positivity import cell_means
+from polystain.evaluation.results import MODEL
 from polystain.evaluation.samples import Rgb
 from polystain.geometry import Region
-from polystain_models.manifest import CELL_PX
+from polystain.positive import brown
+from polystain_models.manifest import CELL_PX, Judge
 
 REAL = "real"
 CROP_PX = 256
@@ -52,11 +53,9 @@ def compare(
         "ssim": similarity.ssim(virtual, real),
     }
     if judge == "dab":
-        positives = dab(virtual) > POSITIVE_DAB, dab(real) > POSITIVE_DAB
-        x, y = (cell_means(each, _CORRELATION_PX).astype(np.float64) for each in positives)
-        moments = {"n": np.ones_like(x), "x": x, "y": y, "xx": x * x, "yy": y * y, "xy": x * y}
+        positives = brown(virtual), brown(real)
+        sums |= similarity.moments(*(cell_means(each, _CORRELATION_PX) for each in positives))
         first, second = (cell_means(each, _DICE_PX) > _POSITIVE_CELL for each in positives)
-        sums |= {name: float(values.sum()) for name, values in moments.items()}
         sums |= {"both": float((first & second).sum()), "positives": float(first.sum() + second.sum())}
     return sums
 
@@ -67,7 +66,7 @@ def judged_cells(
     """Squares that are mostly glass are left out: they are right for free, and would flatter every signal."""
     cells = {"error": (dab_error if judge == "dab" else colour_error)(virtual, real)}
     if judge == "dab":
-        cells["stained"] = cell_means(dab(virtual) > POSITIVE_DAB, JUDGED_PX)
+        cells["stained"] = cell_means(brown(virtual), JUDGED_PX)
     rows, columns = cells["error"].shape
     if maps:
         # The maps are 0 on glass, which says nothing about the tissue beside it.

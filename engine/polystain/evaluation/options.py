@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, FilePath
 
-from polystain.evaluation.results import Judge
+from polystain_models.manifest import Judge
 from polystain_models.schema import Record
 
 
@@ -15,7 +15,7 @@ class EvaluateOptions(Record):
     split: Literal["case", "region"] | None = None
     """How the patches were split, where their folder does not say."""
     judge: Judge | None = None
-    """By default `dab` for an antibody, and `colour` for any other stain."""
+    """By default as the stain was calibrated."""
     max_crops: int = Field(default=200, ge=0)
     """Of each kind, for FID and KID. PHV takes the pairs that these come from."""
     inception_weights: FilePath | None = None

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 
 def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
@@ -17,6 +17,12 @@ def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
         np.searchsorted(negatives, positives, "right"),
     )
     return float((below + up_to).mean() / (2 * len(negatives)))
+
+
+def binned_auroc(true: NDArray[np.float64], false: NDArray[np.float64]) -> float:
+    """`auroc` from the two kinds' histograms of their scores."""
+    pairs = true.sum() * false.sum()
+    return float(true @ (false.cumsum() - false / 2) / pairs) if pairs else math.nan
 
 
 def risk_coverage(doubts: ArrayLike, wrong: ArrayLike, coverages: ArrayLike) -> list[float]:

@@ -2,12 +2,11 @@
 
 from typing import Literal
 
+from polystain_models.manifest import Judge
 from polystain_models.schema import Record
 
 MODEL, COLOUR_MAP, NOTHING = "model", "colour map", "stain nothing"
 COVERAGES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
-
-Judge = Literal["dab", "colour"]
 
 
 class Figure(Record):
@@ -57,3 +56,32 @@ class Evaluation(Record):
     judged_by: Judge
     overall: Scores
     cases: list[Scores]
+
+
+class LabelledCase(Record):
+    case: str
+    patches: int
+    unfamiliar: int
+    figures: dict[str, Figure]
+
+
+class LabelledSet(Record):
+    name: str
+    scope: str
+    by_area: bool
+    """Its labels speak of whole areas, which are scored in place of single places."""
+    resampled: Literal["cases", "patches"]
+    figures: Figures
+    cases: list[LabelledCase]
+
+
+class LabelEvaluation(Record):
+    """Of a stain against labels of where its marker is."""
+
+    stain: str
+    model: str
+    model_sha256: str
+    method: str
+    sets: list[LabelledSet]
+    mean: Figures
+    """Over the sets, each of which counts alike."""

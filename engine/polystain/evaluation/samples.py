@@ -1,7 +1,9 @@
 """Patches at the model's µm/px, with their tissue."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -17,6 +19,7 @@ from polystain.tissue import survey
 from polystain_models.errors import PolystainError
 
 Rgb = NDArray[np.uint8]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def tissue_of(rgb: Rgb, mpp: float) -> NDArray[np.bool_]:
     return tissue_pixels(rgb, glass_rgb, max(1, round(2 / mpp)))
 
 
-def spread(patches: list[Patch], most: int) -> list[Patch]:
+def spread(patches: Sequence[Item], most: int) -> list[Item]:
     """At most so many, evenly over the list."""
     count = min(most, len(patches))
     return [patches[(2 * index + 1) * len(patches) // (2 * count)] for index in range(count)]

@@ -47,3 +47,17 @@ def _factors(
         (2 * means_product + _C1) / (means_squared + _C1),
         (2 * unbiased * (product - means_product) + _C2) / (unbiased * (squares - means_squared) + _C2),
     )
+
+
+def moments(first: NDArray[np.float32], second: NDArray[np.float32]) -> dict[str, float]:
+    """The sums from which `correlation` follows. They add up over patches."""
+    x, y = first.astype(np.float64), second.astype(np.float64)
+    terms = {"n": np.ones_like(x), "x": x, "y": y, "xx": x * x, "yy": y * y, "xy": x * y}
+    return {name: float(values.sum()) for name, values in terms.items()}
+
+
+def correlation(sums: dict[str, float]) -> float:
+    """Pearson's r, or NaN."""
+    n = sums["n"]
+    variances = (n * sums["xx"] - sums["x"] ** 2) * (n * sums["yy"] - sums["y"] ** 2)
+    return (n * sums["xy"] - sums["x"] * sums["y"]) / math.sqrt(variances) if variances > 1e-18 else math.nan

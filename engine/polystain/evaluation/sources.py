@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from polystain.datasets.layout import HE_ONLY, Patch, read_dataset
 from polystain.datasets.pairs import read_pairs
@@ -23,12 +23,17 @@ _SLIDES_SCOPE = "Whole slides. They are new patients only if the model was not t
 
 @dataclass(frozen=True)
 class Source:
+    name: str
     stain: Stain
     held_out: tuple[Patch, ...]
     training: tuple[Patch, ...]
     loader: Loader
+    mpp: float
+    """The model's."""
     scope: str
     remark: str
+    marker: str = ""
+    """If its patches are scored against labels, and not against pictures: the name of those."""
 
     @property
     def whole_slides(self) -> bool:
@@ -37,43 +42,64 @@ class Source:
 
 def patch_sources(folder: Path, manifest: Manifest, options: EvaluateOptions) -> Iterator[Source]:
     sets = {each.name: each for each in read_dataset(folder)}
-    for name, stain in _matched(list(sets), manifest, options.stain).items():
-        found = sets[name]
-        if not any(patch.he for patch in found.val):
-            raise PolystainError("invalid_dataset", f"{name} has no held-out H&E; it belongs in valA")
+    markers = sorted({name for each in sets.values() for patch in each.test for name in patch.labels})
+    pictured = [
+        name for name, each in sets.items() if not markers or any(patch.stained for patch in each.test)
+    ]
+    matched = _matched(list(dict.fromkeys([*pictured, *markers])), manifest, options.stain)
+    for found in sets.values():
         mpp = options.mpp or found.notes.mpp
         remark = "" if mpp else f"The patches state no µm/px, and were taken as the model's {manifest.mpp:g}."
-        scope = _SCOPES[found.notes.split_by or options.split]
-        yield Source(
-            stain, found.val, found.train, Loader((mpp or manifest.mpp) / manifest.mpp), scope, remark
+        source = partial(
+            Source,
+            found.name,
+            loader=Loader((mpp or manifest.mpp) / manifest.mpp),
+            mpp=manifest.mpp,
+            scope=_SCOPES[found.notes.split_by or options.split],
+            remark=remark,
         )
+        if found.name in pictured and found.name in matched:
+            if not any(patch.he for patch in found.test):
+                raise PolystainError(
+                    "invalid_dataset", f"{found.name} has no held-out H&E; it belongs in valA"
+                )
+            yield source(matched[found.name], found.test, found.train)
+        for marker in (name for name in markers if name in matched):
+            test, train = (
+                tuple(p for p in part if marker in p.labels and p.he) for part in (found.test, found.train)
+            )
+            if test:
+                yield source(matched[marker], test, train, marker=marker)
 
 
 def slide_sources(
-    table: Path, manifest: Manifest, options: EvaluateOptions, progress: Callable[[str, float], None]
+    table: Path,
+    manifest: Manifest,
+    options: EvaluateOptions,
+    scratch: Path,
+    progress: Callable[[str, float], None],
 ) -> Iterator[Source]:
-    """A source's files last until the next one is asked for."""
     rows = [row for row in read_pairs(table) if row.pairing != "unpaired"]
     if not rows:
         raise PolystainError(
             "invalid_dataset", "the table has no restained or consecutive pair to compare with"
         )
     for name, stain in _matched(sorted({row.stain for row in rows}), manifest, options.stain).items():
-        with TemporaryDirectory(prefix="polystain-") as scratch:
-            own = [row for row in rows if row.stain == name]
-            cut = [
-                cut_pairs(row, manifest.mpp, Path(scratch), lambda share: progress("registering", share))
-                for row in own
-            ]
-            patches = tuple(patch for pairs, _ in cut for patch in pairs)
-            if not patches:
-                raise PolystainError(
-                    "invalid_dataset", f"no {name} slide registers with its H&E; `prepare` shows the overlays"
-                )
-            remark = f"{len(patches)} of {sum(tiles for _, tiles in cut)} tiles with tissue registered and are scored."
-            if failed := [str(row.line) for row, (pairs, _) in zip(own, cut, strict=True) if not pairs]:
-                remark += f" Lines of the table that did not register: {', '.join(failed)}."
-            yield Source(stain, patches, (), Loader(1, CONTEXT_PX), _SLIDES_SCOPE, remark)
+        own = [row for row in rows if row.stain == name]
+        cut = [
+            cut_pairs(row, manifest.mpp, scratch, lambda share: progress("registering", share)) for row in own
+        ]
+        patches = tuple(patch for pairs, _ in cut for patch in pairs)
+        if not patches:
+            raise PolystainError(
+                "invalid_dataset", f"no {name} slide registers with its H&E; `prepare` shows the overlays"
+            )
+        remark = (
+            f"{len(patches)} of {sum(tiles for _, tiles in cut)} tiles with tissue registered and are scored."
+        )
+        if failed := [str(row.line) for row, (pairs, _) in zip(own, cut, strict=True) if not pairs]:
+            remark += f" Lines of the table that did not register: {', '.join(failed)}."
+        yield Source(name, stain, patches, (), Loader(1, CONTEXT_PX), manifest.mpp, _SLIDES_SCOPE, remark)
 
 
 def _matched(names: list[str], manifest: Manifest, wanted: str | None) -> dict[str, Stain]:

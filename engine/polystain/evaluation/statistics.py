@@ -2,35 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from polystain.evaluation.distances import fid, kid
+from polystain.evaluation.intervals import Counts, bootstrap, figure, units_of
 from polystain.evaluation.measuring import REAL, Floats, Measured
 from polystain.evaluation.ranking import auroc, risk_coverage
 from polystain.evaluation.results import COLOUR_MAP, COVERAGES, MODEL, NOTHING, Figure, Figures, Scores, Trust
-from polystain.evaluation.similarity import psnr
+from polystain.evaluation.similarity import correlation, psnr
 
 UNSTAINED_SHARE = 0.05
-_RESAMPLES = 300
-_ENOUGH_CASES = 5
-_FEWEST_UNITS = 3
 _FEWEST_CROPS = 8
 _COUNTED_BY = {"pairs": ("r", "Dice", "MSE", "PSNR", "SSIM"), "patches": ("CSS",), "phv_pairs": ("PHV",)}
 """Each metric is resampled among the patches that have it."""
 
-Counts = NDArray[np.int64]
-"""How often each patch is drawn."""
-
 
 def score(measured: list[Measured], case: str | None, whole_slides: bool) -> Scores:
-    """Patches of a case are alike, so where there are enough cases it is those that are resampled."""
-    cases = [each.patch.case for each in measured]
-    resampled: Literal["cases", "patches"] = "cases" if len(set(cases)) >= _ENOUGH_CASES else "patches"
-    units = np.unique(cases, return_inverse=True)[1] if resampled == "cases" else np.arange(len(measured))
+    resampled, units = units_of([each.patch.case for each in measured])
     figures = {
         method: _pixel_figures([each.sums.get(method, {}) for each in measured], units, whole_slides)
         for method in (MODEL, COLOUR_MAP, NOTHING)
@@ -44,7 +33,7 @@ def score(measured: list[Measured], case: str | None, whole_slides: bool) -> Sco
         subsets = 1000 * kid(crops[method], crops[REAL])
         figures[method] |= {
             "FID": Figure(value=fid(crops[method], crops[REAL])),
-            "KID": _figure(subsets.mean(), subsets),
+            "KID": figure(subsets.mean(), subsets),
         }
     return Scores(
         case=case,
@@ -66,10 +55,9 @@ def metrics(total: dict[str, float], whole_slides: bool = False) -> dict[str, fl
     def ratio(above: float, below: float) -> float:
         return above / below if below > 1e-9 else math.nan
 
-    n, pairs = sums["n"], sums["pairs"]
-    variances = (n * sums["xx"] - sums["x"] ** 2) * (n * sums["yy"] - sums["y"] ** 2)
+    pairs = sums["pairs"]
     return {
-        "r": ratio(n * sums["xy"] - sums["x"] * sums["y"], math.sqrt(max(variances, 0))),
+        "r": correlation(sums),
         "Dice": ratio(2 * sums["both"], sums["positives"]),
         "MSE": ratio(sums["tissue_error"], sums["tissue_px"]),
         "PSNR": psnr(sums["error"] / pairs) if whole_slides and pairs else ratio(sums["psnr"], pairs),
@@ -88,7 +76,7 @@ def _pixel_figures(sums: list[dict[str, float]], units: Counts, whole_slides: bo
 
     figures: dict[str, Figure] = {}
     for count, wanted in _COUNTED_BY.items():
-        found = _bootstrap(statistic, units, np.array([count in each for each in sums]))
+        found = bootstrap(statistic, units, np.array([count in each for each in sums]))
         figures |= {name: found[name] for name in wanted if name in found}
     return figures
 
@@ -116,7 +104,7 @@ def _trust(measured: list[Measured], units: Counts) -> Trust | None:
             subsets = {"all": drawn} | ({} if unstained is None else {"unstained": drawn[unstained[drawn]]})
             return {name: auroc(doubt[subset], wrong[subset]) for name, subset in subsets.items()}
 
-        return _bootstrap(statistic, units, sizes > 0)
+        return bootstrap(statistic, units, sizes > 0)
 
     by_signal: Figures = {label: figures(doubt) for label, doubt in doubts.items()}
     return Trust(
@@ -127,30 +115,3 @@ def _trust(measured: list[Measured], units: Counts) -> Trust | None:
         auroc=by_signal,
         risk={label: risk_coverage(doubt, wrong, COVERAGES) for label, doubt in doubts.items()},
     )
-
-
-def _bootstrap(
-    statistic: Callable[[Counts], dict[str, float]], units: Counts, used: NDArray[np.bool_]
-) -> dict[str, Figure]:
-    draws = [statistic(counts) for counts in _draws(units, used)]
-    return {
-        name: _figure(value, np.array([draw[name] for draw in draws]))
-        for name, value in statistic(used.astype(np.int64)).items()
-        if not math.isnan(value)
-    }
-
-
-def _draws(units: Counts, used: NDArray[np.bool_]) -> Iterator[Counts]:
-    """The same for every method and on every run."""
-    present = np.unique(units[used])
-    rng = np.random.default_rng(0)
-    for _ in range(_RESAMPLES if len(present) >= _FEWEST_UNITS else 0):
-        yield np.bincount(rng.choice(present, len(present)), minlength=units.max() + 1)[units] * used
-
-
-def _figure(value: float, draws: NDArray[np.float64]) -> Figure:
-    known = draws[~np.isnan(draws)]
-    if len(known) <= len(draws) / 2:
-        return Figure(value=value)
-    low, high = np.percentile(known, [2.5, 97.5])
-    return Figure(value=value, low=low, high=high)

@@ -4,10 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from polystain.evaluation.errors import JUDGED_PX, WRONG_COLOUR, WRONG_SHARE
-from polystain.evaluation.results import COVERAGES, MODEL, Evaluation, Figure, Scores, Trust
+from polystain.evaluation.places import STAINED_AREA
+from polystain.evaluation.results import COVERAGES, MODEL, Evaluation, Figure, LabelEvaluation, Scores, Trust
 
 _DIGITS = {"r": 3, "Dice": 3, "MSE": 4, "PSNR": 1, "SSIM": 3, "CSS": 3, "FID": 0, "KID": 0, "PHV": 2}
 _AUROCS = {"all": "AUROC", "unstained": "AUROC among unstained cells"}
+_PLACES = {"accuracy": "Balanced accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
+_PLACES |= {"beside": "Beside positives", "r": "r", "AUROC": "AUROC"}
 _WRONG = {
     "dab": f"its positive share is off by more than {WRONG_SHARE}",
     "colour": f"its mean colour is off by more than {WRONG_COLOUR:g} in CIELAB",
@@ -21,8 +24,10 @@ class Table:
     """The first is the header."""
 
 
-def tables(evaluation: Evaluation, name_cases: bool) -> list[Table]:
+def tables(evaluation: Evaluation | LabelEvaluation, name_cases: bool) -> list[Table]:
     """A card travels with its model, so there the cases are numbered: their names may be patients'."""
+    if isinstance(evaluation, LabelEvaluation):
+        return _label_tables(evaluation, name_cases)
     overall, scope = evaluation.overall, evaluation.scope
     cases = f"{len(evaluation.cases)} case{'s' * (len(evaluation.cases) > 1)}"
     caption = f"{scope} {cases}, {_counts(overall)}. In brackets: 95% intervals from resampling {overall.resampled}."
@@ -38,14 +43,46 @@ def tables(evaluation: Evaluation, name_cases: bool) -> list[Table]:
     return found
 
 
-def markdown(evaluation: Evaluation, name_cases: bool) -> str:
-    blocks = [f"### {evaluation.stain}"]
+def title(evaluation: Evaluation | LabelEvaluation) -> str:
+    return evaluation.stain + (", against labels" if isinstance(evaluation, LabelEvaluation) else "")
+
+
+def markdown(evaluation: Evaluation | LabelEvaluation, name_cases: bool) -> str:
+    blocks = [f"### {title(evaluation)}"]
     for table in tables(evaluation, name_cases):
         widths = [max(3, *map(len, column)) for column in zip(*table.rows, strict=True)]
         rows = [table.rows[0], ["-" * width for width in widths], *table.rows[1:]]
         lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
         blocks += [table.caption, "\n".join(lines)]
     return "\n\n".join([*blocks, evaluation.method]) + "\n"
+
+
+def _label_tables(evaluation: LabelEvaluation, name_cases: bool) -> list[Table]:
+    def named(figures: dict[str, Figure]) -> dict[str, Figure]:
+        return {_PLACES[name]: each for name, each in figures.items() if name in _PLACES}
+
+    digits, by_set, by_case, notes = dict.fromkeys(_PLACES.values(), 3), [], [], []
+    for each in evaluation.sets:
+        count, patches = len(each.cases), sum(case.patches for case in each.cases)
+        name = f"{each.name}, {count} case{'s' * (count > 1)}, {patches} patches"
+        by_set += [
+            (name if method == MODEL else f"… {method}", named(own)) for method, own in each.figures.items()
+        ]
+        by_case += [
+            (f"{each.name} {case.case if name_cases else number}", named(case.figures))
+            for number, case in enumerate(each.cases, 1)
+            if case.figures and count > 1
+        ]
+        areas = f" Labelled areas are scored whole, as stained from {STAINED_AREA:.0%} on." * each.by_area
+        notes.append((each.name, f"{each.scope}{areas} Intervals resample {each.resampled}."))
+    if len(evaluation.sets) > 1:
+        by_set += [(f"Mean, {method}", named(own)) for method, own in evaluation.mean.items()]
+    caption = " ".join(
+        f"{', '.join(name for name, own in notes if own == note)}: {note}"
+        for note in dict.fromkeys(note for _, note in notes)
+    )
+    found = [Table(f"In brackets: 95% intervals. {caption}", _rows(by_set, digits))]
+    return [*found, Table("By case.", _rows(by_case, digits))] if by_case else found
 
 
 def _counts(scores: Scores) -> str:

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from polystain.device import to_images
 from polystain.inference.cache import WARM
-from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, CellMap, Signal
+from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, INPUT_SCALE, CellMap, Signal
 from polystain_models.bundle import Bundle
 from polystain_models.manifest import CELL_PX, Part, Stain
+from polystain_models.networks import dab
 from polystain_models.networks.base import Discriminator, Network
 from polystain_models.networks.compact import InputDiscriminator
 from polystain_models.networks.heads import cell_statistics, smoothed, with_image_statistics
+from polystain_models.networks.marker import MarkerDecoder
 
 DECODER_CONTEXT_PX = 32
 """The encoder gathers the far context, so the networks after it are spared the rest of a margin."""
@@ -41,6 +43,7 @@ class Networks:
     stains: Sequence[StainNetworks]
     device: torch.device
     dtype: torch.dtype
+    scale_gauge: Network | None = None
 
     @classmethod
     def load(
@@ -51,7 +54,8 @@ class Networks:
         dtype: torch.dtype,
         qc_only: bool = False,
     ) -> "Networks":
-        """Opens the files of these stains and of no other. `qc_only` leaves out all that makes a picture."""
+        """Opens the files of these stains and of no other. `qc_only` is for screening: it leaves out all that
+        makes a picture, and adds the scale gauge."""
 
         def get(part: Part | None, dtype: torch.dtype = dtype) -> Any:
             return part and WARM.get(bundle.folder, part, device, dtype)
@@ -68,13 +72,16 @@ class Networks:
             for stain in stains
             if stain.familiarity_head or not qc_only
         ]
-        return cls(get(bundle.manifest.he_discriminator), loaded, device, dtype)
+        gauge = get(bundle.manifest.scale_gauge) if qc_only else None
+        return cls(get(bundle.manifest.he_discriminator), loaded, device, dtype, gauge)
 
     @torch.inference_mode()
     def __call__(self, rgb: NDArray[np.uint8], margin_px: int = 0) -> Outputs:
         """`rgb` is (N, H, W, 3), in whole cells. The outputs leave out its margin, which is only context."""
         images = to_images(rgb, self.device, self.dtype)
         inspected = inspect_input(self.he_discriminator, images) if self.he_discriminator else {}
+        if self.scale_gauge:
+            inspected[INPUT_SCALE] = self.scale_gauge(images).float()
         outputs = _trimmed(inspected, margin_px)
         spare_px = max(0, margin_px - DECODER_CONTEXT_PX)
         for encoder in dict.fromkeys(stain.encoder for stain in self.stains):
@@ -85,7 +92,8 @@ class Networks:
             judged = any(stain.error_head or stain.familiarity_head for stain in stains)
             statistics = cell_statistics(features) if judged else None
             for stain in stains:
-                outputs |= _trimmed(_stain(stain, features, statistics), margin_px - spare_px)
+                made = _stain(stain, _trim(images, spare_px), features, statistics)
+                outputs |= _trimmed(made, margin_px - spare_px)
         return outputs
 
 
@@ -106,17 +114,25 @@ def inspect_input(discriminator: Discriminator, images: Tensor) -> Outputs:
     return {INPUT_REALISM: realism(discriminator.cells(images))}
 
 
-def _stain(stain: StainNetworks, features: Tensor, statistics: Tensor | None) -> Outputs:
+def _stain(stain: StainNetworks, he: Tensor, features: Tensor, statistics: Tensor | None) -> Outputs:
     outputs = {}
     if stain.familiarity_head:
         outputs[Signal(stain.name, "familiarity")] = smoothed(stain.familiarity_head(statistics)).unsqueeze(1)
-    if stain.decoder:
-        image = outputs[Signal(stain.name, "image")] = stain.decoder(features).clamp_(-1, 1)
-        if stain.discriminator:
-            outputs[Signal(stain.name, "realism")] = realism(stain.discriminator.cells(image))
-        if stain.error_head and statistics is not None:
-            logits = stain.error_head(with_image_statistics(statistics, image))
-            outputs[Signal(stain.name, "error")] = logits.unsqueeze(1)
+    if not stain.decoder:
+        return outputs
+    if isinstance(stain.decoder, MarkerDecoder):
+        maps = stain.decoder(features)
+        image = dab.compose(he, dab.amount(maps), stain.decoder.nuclear)
+        error = outputs[Signal(stain.name, "error")] = maps.error()
+        outputs[Signal(stain.name, "familiarity")] = smoothed(-error[:, 0]).unsqueeze(1)
+    else:
+        image = stain.decoder(features).clamp_(-1, 1)
+    outputs[Signal(stain.name, "image")] = image
+    if stain.discriminator:
+        outputs[Signal(stain.name, "realism")] = realism(stain.discriminator.cells(image))
+    if stain.error_head and statistics is not None:
+        logits = stain.error_head(with_image_statistics(statistics, image))
+        outputs[Signal(stain.name, "error")] = logits.unsqueeze(1)
     return outputs
 
 

@@ -6,6 +6,7 @@ A part file is an uncompressed ZIP, which gives an index and checksums. Its entr
     LAYER/tiles/LEVEL   finished tiles of one level: column, row and length, then the stream, for each
     LAYER/rest          the first level at which the part shares a tile with its neighbours: level and
                         rectangle, then deflated pixels
+    LAYER/close-up      a JPEG of the part's most telling place, at full size, for the preview
 
 Tiles and remainders that are all background are left out.
 """
@@ -20,6 +21,7 @@ from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +30,7 @@ from polystain.outputs.atomic import atomic
 from polystain.outputs.layers import TILE_PX, Layer
 from polystain_models.errors import PolystainError
 
-VERSION = b"polystain part 1"
+VERSION = b"polystain part 2"
 TILE_HEADER = struct.Struct("<3I")
 REST_HEADER = struct.Struct("<5I")
 
@@ -60,6 +62,9 @@ class PartWriter:
 
     def note(self, data: bytes) -> None:
         self._write("note", data)
+
+    def close_up(self, layer: Layer, pixels: NDArray[np.uint8]) -> None:
+        self._write(f"{layer.name}/close-up", bytes(imagecodecs.jpeg8_encode(pixels, 95, subsampling="444")))
 
     def add(self, layer: Layer, region: Region, pixels: NDArray[np.uint8]) -> None:
         """The part's whole rectangle of a layer, in that layer's pixels. Thread-safe."""
@@ -102,6 +107,9 @@ class PartReader:
 
     def note(self) -> bytes:
         return self._archive.read("note")
+
+    def close_up(self, layer: Layer) -> NDArray[np.uint8]:
+        return imagecodecs.jpeg8_decode(self._archive.read(f"{layer.name}/close-up"))
 
     def tiles(self, layer: Layer, level: int) -> Iterator[Tile]:
         name = f"{layer.name}/tiles/{level}"

@@ -15,6 +15,7 @@ from polystain.geometry import Region, Size
 from polystain.slides.pixels import Pixels, mirrored, pasted
 from polystain.slides.slide import Slide
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import WHITE
 
 LEVEL_TOLERANCE = 1.125
 """A level this much coarser than wanted still serves: a 40x scan's second level is 0.9 to 1.1 µm/px."""
@@ -25,7 +26,14 @@ CUBIC_REACH_PX = 2
 
 
 class View:
-    def __init__(self, slide: Slide, mpp: float, region: Region | None = None) -> None:
+    def __init__(
+        self,
+        slide: Slide,
+        mpp: float,
+        region: Region | None = None,
+        lamp_rgb: tuple[int, int, int] | None = None,
+    ) -> None:
+        """With `lamp_rgb`, the colour of the slide's glass, it is read as if that were WHITE."""
         info = slide.info
         whole = Region(0, 0, info.width, info.height)
         region = region or whole
@@ -38,6 +46,7 @@ class View:
         # Slide pixels to one of the view's, across and down.
         self._step = np.array([mpp / slide_mpp, mpp / (info.mpp_y or slide_mpp)])
         corner = np.array([region.x, region.y])
+        self._correction = None if lamp_rgb is None else lamp_correction(lamp_rgb)
         self.slide = slide
         self.mpp = mpp
         self.region = region
@@ -60,7 +69,10 @@ class View:
 
     def read(self, region: Region) -> Pixels:
         """Any rectangle: beside the view's region lies the real slide, and beyond that its mirror image."""
-        return mirrored(self._resampled, self._on_slide, region)
+        pixels = mirrored(self._resampled, self._on_slide, region)
+        if self._correction is None:
+            return pixels
+        return Pixels(np.asarray(cv2.LUT(pixels.rgb, self._correction), np.uint8), pixels.damaged)
 
     def to_slide(self, region: Region) -> Region:
         """A rectangle of this view, in the slide plane."""
@@ -112,6 +124,11 @@ class View:
 
     def _stored(self, region: Region) -> Pixels:
         return self.slide.read_level(self._level, region)
+
+
+def lamp_correction(lamp_rgb: tuple[int, int, int]) -> NDArray[np.uint8]:
+    """A table for OpenCV. What an area absorbs is a share of the lamp's light, so each colour is scaled."""
+    return np.rint(np.arange(256)[None, :, None] * WHITE / lamp_rgb).clip(0, 255).astype(np.uint8)
 
 
 def _low_pass(ratio: float) -> NDArray[np.float32]:

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from polystain.evaluation.positivity import POSITIVE_DAB, RGB_FROM_HED
+from polystain.positive import POSITIVE_DAB, RGB_FROM_HED
 
 POSITIVE_DENSITY = POSITIVE_DAB * -math.log(1e-6)
-"""The threshold of `evaluation.positivity`, in natural optical density."""
+"""The threshold of `polystain.positive`, in natural optical density."""
 
 
 def density(images: Tensor) -> Tensor:

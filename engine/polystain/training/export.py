@@ -1,37 +1,61 @@
 """From trained networks to a calibrated bundle."""
 
 import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
-
-from polystain.outputs.atomic import atomic
 from polystain.plan import Progress
-from polystain.training.batches import StainData
-from polystain.training.input_calibration import calibrate_input
-from polystain.training.input_training import train_input_discriminator
-from polystain.training.stain_trust import StainCalibrator
-from polystain.training.trainer import Trainer, seeded
+from polystain.training.calibration.input_qc import calibrate_input
+from polystain.training.loop import Schedule, learn
+from polystain.training.optimising import finished, seeded
+from polystain.training.palette import Palette
+from polystain.training.qc.training import InputTrainer, ScaleTrainer
+from polystain.training.recipe import Run
+from polystain.training.sources import Pictures, by_case
 from polystain_models.bundle import Bundle
-from polystain_models.manifest import Manifest, Stain
-from polystain_models.networks.base import Discriminator, Encoder
+from polystain_models.manifest import Manifest, Part, Stain
+from polystain_models.networks.base import Decoder, Discriminator, Encoder, Network
+from polystain_models.networks.compact import ScaleGauge
 from polystain_models.networks.registry import ARCHITECTURES
 from polystain_models.weights import new_bundle, save_part, write_manifest
 
-INPUT_CHECKPOINT = "input_discriminator.pt"
+GAUGED_CASES = 20
+"""With fewer, a scale gauge would take another organ's larger cells for a wrong scale."""
+
+Save = Callable[[str, Network], Part]
+"""Takes a network's role."""
 
 
-def export(trainer: Trainer, base: Bundle | None, folder: Path, progress: Progress) -> None:
+@dataclass(frozen=True)
+class Trained:
+    """What a trainer hands over."""
+
+    recipe: Run
+    pictures: Pictures
+    encoder: Encoder
+    he_decoder: Decoder
+    he_discriminator: Discriminator | None
+    """Where the stains' losses have already begun to train it."""
+    corrects_lamp: bool
+    stains: Callable[[Save, Progress], Sequence[Stain]]
+    data_table: list[str]
+    """For the card: what each stain learned from."""
+
+
+def export(trained: Trained, base: Bundle | None, folder: Path, progress: Progress) -> None:
     """With a `base`, its files and calibration are copied unchanged, so its stains stay bit for bit the same."""
-    recipe, encoder = trainer.recipe, trainer.he.finished(trainer.encoder)
+    recipe = trained.recipe
     with new_bundle(folder) as draft:
+        save = partial(save_part, draft)
         if base:
             for part in base.manifest.parts():
                 shutil.copyfile(base.folder / part.file, draft / part.file)
-            shared = dict(base.manifest)
+            shared = {key: value for key, value in base.manifest if key != "format_version"}
         else:
             shape = ARCHITECTURES[recipe.architecture]
-            discriminator = _input_discriminator(trainer, folder.parent / INPUT_CHECKPOINT, progress)
             shared = {
                 "architecture": recipe.architecture,
                 "trained": True,
@@ -39,76 +63,53 @@ def export(trainer: Trainer, base: Bundle | None, folder: Path, progress: Progre
                 "window_px": shape.window_px,
                 "lattice_px": shape.lattice_px,
                 "halo_px": shape.halo_px,
-                "encoder": save_part(draft, "encoder", encoder),
-                "he_decoder": save_part(draft, "he_decoder", trainer.he.finished(trainer.he.decoder)),
-                "he_discriminator": save_part(draft, "he_discriminator", discriminator),
-                "calibration": calibrate_input(discriminator, recipe, trainer.data, trainer.device),
+                "corrects_lamp": trained.corrects_lamp,
+                "encoder": save("encoder", trained.encoder),
+                "he_decoder": save("he_decoder", trained.he_decoder),
                 "stains": (),
-            }
-        stains = list(shared["stains"])
-        for done, data in enumerate(trainer.data.stains):
-            progress("calibrating", done / len(trainer.data.stains))
-            stains.append(_stain(trainer, encoder, data, draft))
+            } | _input_qc(trained, folder.parent, save, progress)
+        stains = [*shared["stains"], *trained.stains(save, progress)]
         manifest = Manifest.parse(shared | {"name": recipe.name, "version": recipe.version, "stains": stains})
-        write_manifest(draft, manifest, _card(trainer, manifest, base))
+        write_manifest(draft, manifest, _card(trained, manifest, base))
 
 
-def _input_discriminator(trainer: Trainer, checkpoint: Path, progress: Progress) -> Discriminator:
-    he, recipe = trainer.he, trainer.recipe
-    network = he.finished(he.discriminator)
-    if checkpoint.exists():
-        network.load_state_dict(torch.load(checkpoint, trainer.device, weights_only=True))
-    else:
-        train_input_discriminator(
-            network, recipe, trainer.data, trainer.device, lambda share: progress("training QC", share)
-        )
-        with atomic(checkpoint) as temporary:
-            torch.save(network.state_dict(), temporary)
-    return network
+def _input_qc(trained: Trained, run: Path, save: Save, progress: Progress) -> dict[str, Any]:
+    """The manifest's fields for it."""
+    recipe, pictures, device = trained.recipe, trained.pictures, next(trained.encoder.parameters()).device
+    seeded(recipe.seed)
+    palette = Palette(pictures.he.sources)
+    discriminator = trained.he_discriminator or ARCHITECTURES[recipe.architecture].he_discriminator()
+    if not trained.he_discriminator:
+        palette.adopt(discriminator)
+    gauged = len(by_case(pictures.he.sources)) >= GAUGED_CASES
+    gauge = ScaleGauge() if gauged and recipe.input_steps else None
+    for name, trainer, network in (("QC", InputTrainer, discriminator), ("scale", ScaleTrainer, gauge)):
+        if network and recipe.input_steps:
+            steps = recipe.input_steps
+            schedule = Schedule(steps, 4 * recipe.checkpoint_every, f"{steps} steps, seed {recipe.seed}")
+            learner = trainer(network, recipe, pictures, device)
+            learn(learner, schedule, run / f"{name.lower()}-{steps}", partial(progress, f"training {name}"))
+    discriminator = finished(discriminator.to(device), [], [])
+    return {
+        "he_discriminator": save("he_discriminator", discriminator),
+        "scale_gauge": gauge and save("scale_gauge", gauge),
+        "calibration": calibrate_input(discriminator, gauge, recipe, pictures.held_out_he.sources),
+    }
 
 
-def _stain(trainer: Trainer, encoder: Encoder, data: StainData, draft: Path) -> Stain:
-    name = data.stain.name
-    domain = trainer.stains[name]
-    decoder, discriminator = domain.finished(domain.decoder), domain.finished(domain.discriminator)
-    seeded(trainer.recipe.seed)
-    trust = StainCalibrator(data, trainer.data, encoder, decoder, discriminator, trainer.device).calibrate()
-    return Stain(
-        name=name,
-        kind=data.stain.kind,
-        decoder=save_part(draft, f"{name}.decoder", decoder),
-        discriminator=save_part(draft, f"{name}.discriminator", discriminator),
-        error_head=trust.error_head and save_part(draft, f"{name}.error_head", trust.error_head),
-        familiarity_head=trust.familiarity_head
-        and save_part(draft, f"{name}.familiarity_head", trust.familiarity_head),
-        glass_rgb=data.glass_rgb,
-        calibration=trust.calibration,
-    )
-
-
-def _card(trainer: Trainer, manifest: Manifest, base: Bundle | None) -> str:
+def _card(trained: Trained, manifest: Manifest, base: Bundle | None) -> str:
     lines = [
         f"# {manifest.name}, version {manifest.version}",
         "",
-        trainer.recipe.card.strip() or "Its stains are computed from the H&E, and are **not for diagnosis**.",
+        trained.recipe.card.strip() or "Its stains are computed from the H&E, and are **not for diagnosis**.",
         "",
         "## Training",
         "",
         f"Architecture `{manifest.architecture}`, at {manifest.mpp:g} µm/px.",
         "",
-        "| Stain | Kind | Cases | Pairs | H&E patches | Stained patches |",
-        "|---|---|---|---|---|---|",
+        *trained.data_table,
     ]
-    for data in trainer.data.stains:
-        train = data.train
-        counts = (
-            len({each.case for each in train.stained}),
-            len(data.pairs),
-            len(train.he),
-            len(train.stained),
-        )
-        lines.append(f"| {data.stain.name} | {data.stain.kind} | {' | '.join(map(str, counts))} |")
     if base:
-        lines += ["", "The encoder and the other stains are unchanged from the model below.", ""]
+        lines += ["", "The other stains are unchanged from the model below.", ""]
         lines += [f"> {line}".rstrip() for line in base.card.splitlines()]
     return "\n".join(lines) + "\n"

@@ -1,4 +1,4 @@
-"""What a run shows while it trains: losses.csv, losses.svg and sample pictures."""
+"""What a run shows while it trains: losses.csv and losses.svg."""
 
 import csv
 import html
@@ -6,13 +6,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image
-
-from polystain.device import to_images
-from polystain.training.observer import as_rgb
-from polystain.training.tiles import cut
-from polystain.training.trainer import Trainer
 
 _WIDTH, _HEIGHT, _COLUMNS = 300, 130, 4
 _POINTS_EVERY = 10
@@ -59,27 +52,3 @@ def _panel(index: int, name: str, points: np.ndarray) -> str:
         f'<rect x="10" y="26" width="{_WIDTH - 20}" height="{_HEIGHT - 36}" fill="#f3f4f6"/>'
         f'<polyline points="{line}" fill="none" stroke="#3b528b"/></g>'
     )
-
-
-@torch.no_grad()
-def write_samples(trainer: Trainer, path: Path) -> None:
-    """Held-out tiles, the same each time. Each stain has a row of H&E, virtual stain and real stain, twice."""
-    rng, side = np.random.default_rng(0), trainer.recipe.tile_px
-    encoder = trainer.he.finished(trainer.encoder)
-    rows = []
-    for data in trainer.data.stains:
-        domain, held_out = trainer.stains[data.stain.name], data.val
-        decoder = domain.finished(domain.decoder)
-        row = []
-        for _ in range(2):
-            if held_out.pairs:
-                he, real = cut(held_out.pairs[rng.integers(len(held_out.pairs))], side, rng)
-            else:
-                he, real = (
-                    cut([each[rng.integers(len(each))]], side, rng)[0]
-                    for each in (held_out.he, held_out.stained)
-                )
-            row += [he, as_rgb(decoder(encoder(to_images(he[None], trainer.device))))[0], real]
-        rows.append(np.hstack(row))
-    path.parent.mkdir(exist_ok=True)
-    Image.fromarray(np.vstack(rows)).save(path, quality=92)

@@ -45,10 +45,6 @@ class Palette:
         self._spread = torch.tensor(axes * np.sqrt(variances) @ axes.T, dtype=torch.float32)
         self._whitening: Tensor = torch.linalg.inv(self._spread)
 
-    def whitened(self, images: Tensor) -> Tensor:
-        """Each colour axis with a deviation near 1, so that hue weighs as much as brightness."""
-        return (images.movedim(1, -1) @ self._whitening.to(images.device)).movedim(-1, 1)
-
     @torch.no_grad()
     def adopt(self, network: nn.Module) -> None:
         """For a new network. The papers' networks are left as published."""

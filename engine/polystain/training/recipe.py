@@ -4,17 +4,27 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from polystain.training.losses.contrastive import AdaptiveWeights
 from polystain.training.losses.masks import DAB, HsvRange
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import Name, StainKind, StainName
+from polystain_models.manifest import Judge, Name, StainKind, StainName, usual_judge
 from polystain_models.networks.registry import ARCHITECTURES
 from polystain_models.schema import Record
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Turns = Literal["flip", "all", "any"]
+Turns = Literal["flip", "all"]
+TileSide = Annotated[int, Field(ge=64, multiple_of=16)]
+Folder = Annotated[Path, AfterValidator(lambda folder, info: ((info.context or Path()) / folder).resolve())]
 
 
 class Losses(Record):
@@ -36,15 +46,10 @@ class Losses(Record):
     # Ours, for consecutive sections
     pooled: NonNegativeFloat = 0.0
     positivity: NonNegativeFloat = 0.0
-    positive_cells: NonNegativeFloat = 0.0
-    placement: NonNegativeFloat = 0.0
-    texture: NonNegativeFloat = 0.0
     structure: NonNegativeFloat = 0.0
     structure_channel: Literal["haematoxylin", "luminance"] = "haematoxylin"
-    cytoplasm: NonNegativeFloat = 0.0
     grid: NonNegativeFloat = 0.0
     glass: NonNegativeFloat = 0.0
-    steadiness: NonNegativeFloat = 0.0
 
     @property
     def two_way(self) -> bool:
@@ -59,21 +64,19 @@ class Losses(Record):
 class StainRecipe(Record):
     name: StainName
     kind: StainKind
-    data: Path
-    pairs: bool | Literal["distant"] = True
-    """False treats pairs as unpaired patches. `distant` adds poor matches to them, and measures no error on any."""
+    data: Folder
+    pairs: bool = True
+    """False treats pairs as unpaired patches."""
     visits: PositiveInt = 1
     mask: HsvRange = DAB
     favour_masked: Share = 0.0
     """The share of paired tiles that are placed on the mask, so that rare positive structures are learned."""
-    other_he: Share = 0.0
-    """The share of batches whose H&E is of any case in the recipe, so that other tissue keeps the stain's colours."""
-    error: Literal["dab", "colour"] | None = None
+    error: Judge | None = None
     losses: Losses
 
     @property
-    def judged_by(self) -> str:
-        return self.error or ("dab" if self.kind == "antibody" else "colour")
+    def judged_by(self) -> Judge:
+        return self.error or usual_judge(self.kind)
 
 
 class Trust(Record):
@@ -81,7 +84,9 @@ class Trust(Record):
     head_tiles: Annotated[int, Field(ge=8)] = 1000
 
 
-class Recipe(Record):
+class Run(Record):
+    """What both kinds of recipe say."""
+
     name: Name
     version: Name = "1"
     architecture: str = "compact"
@@ -89,7 +94,7 @@ class Recipe(Record):
     """The model's µm/px. Patches at another resolution are resampled."""
     data_mpp: PositiveFloat | None = None
     """Of patch folders that don't state theirs; `mpp` if not given."""
-    tile_px: Annotated[int, Field(ge=64, multiple_of=16)] = 192
+    tile_px: TileSide = 192
     batch: PositiveInt = 6
     steps: PositiveInt
     minutes: PositiveFloat | None = None
@@ -101,39 +106,95 @@ class Recipe(Record):
     decay_from: Annotated[float, Field(ge=0, lt=1)] = 0.5
     average: Annotated[float, Field(ge=0, lt=1)] = 0.995
     mixed_precision: bool = True
+    reconstruction: NonNegativeFloat = 1.0
+    further_he: tuple[Folder, ...] = ()
+    further_stained: tuple[Folder, ...] = ()
+    checkpoint_every: PositiveInt = 250
+    card: str = ""
+    trust: Trust = Trust()
+
+    @property
+    def input_steps(self) -> int:
+        return min(self.steps, 4000) if self.trust.input_steps is None else self.trust.input_steps
+
+    @property
+    def stain_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def rate(self, progress: float) -> float:
+        return self.learning_rate * min(1, (1 - progress) / (1 - self.decay_from))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.architecture not in ARCHITECTURES:
+            raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
+        if len({name.casefold() for name in self.stain_names}) < len(self.stain_names):
+            raise ValueError("two stains have the same name")
+        return self
+
+
+class Recipe(Run):
+    """Stains that are painted, and learned from pictures of the real ones."""
+
     spectral_norm: Literal["none", "discriminators", "all"] = "discriminators"
     discriminator_first: bool = False
     history: NonNegativeInt = 0
     turns: Turns = "all"
     colour_jitter: NonNegativeFloat = 0.7
     he_regularisation_every: NonNegativeInt = 0
-    reconstruction: NonNegativeFloat = 1.0
-    further_he: tuple[Path, ...] = ()
-    further_stained: tuple[Path, ...] = ()
-    checkpoint_every: PositiveInt = 250
-    card: str = ""
-    trust: Trust = Trust()
     stains: tuple[StainRecipe, ...] = Field(min_length=1)
 
     @property
-    def input_steps(self) -> int:
-        return min(self.steps, 4000) if self.trust.input_steps is None else self.trust.input_steps
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.architecture not in ARCHITECTURES:
-            raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
-        if len({stain.name.casefold() for stain in self.stains}) < len(self.stains):
-            raise ValueError("two stains have the same name")
-        return self
+    def stain_names(self) -> list[str]:
+        return [stain.name for stain in self.stains]
 
 
-def read_recipe(path: Path) -> Recipe:
+class Marker(Record):
+    name: StainName
+    nuclear: bool = False
+    """Whether DAB is drawn on a positive cell's nucleus, and not around it."""
+
+
+class Labelled(Record):
+    data: Folder
+    share: PositiveFloat = 1.0
+    """How often it is drawn from, against the others' shares."""
+
+
+class Teacher(Record):
+    model: str = "facebook/dinov2-small"
+    """A DINOv2 network: its name at Hugging Face, or its folder."""
+    steps: PositiveInt = 3000
+
+
+class MarkerRecipe(Run):
+    """Antibody stains that are composed, and learned from labels of where their markers are."""
+
+    architecture: Literal["compact"] = "compact"
+    tile_px: TileSide = 128
+    batch: Annotated[int, Field(gt=0, multiple_of=4)] = 32
+    betas: tuple[Share, Share] = (0.9, 0.99)
+    markers: tuple[Marker, ...] = Field(min_length=1)
+    labelled: tuple[Labelled, ...] = Field(min_length=1)
+    teacher: Teacher | None = None
+
+    @property
+    def stain_names(self) -> list[str]:
+        return [marker.name for marker in self.markers]
+
+
+def read_recipe(path: Path) -> Recipe | MarkerRecipe:
     """Paths count from the recipe's folder, and each stain's losses start from the recipe's `[losses]`."""
     try:
         fields: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise PolystainError("invalid_recipe", f"{path} can't be read as TOML: {error}") from error
+    if "markers" in fields:
+        if "stains" in fields:
+            raise PolystainError(
+                "invalid_recipe", "train [[markers]] first, and add [[stains]] to that model with --from"
+            )
+        return MarkerRecipe.parse(fields, "invalid_recipe", path.parent)
     try:
         common = fields.pop("losses", {})
         fields["stains"] = [
@@ -143,15 +204,4 @@ def read_recipe(path: Path) -> Recipe:
         raise PolystainError(
             "invalid_recipe", "write each stain as [[stains]], and losses as tables"
         ) from error
-    recipe = Recipe.parse(fields, "invalid_recipe")
-
-    def anchored(folder: Path) -> Path:
-        return (path.parent / folder).resolve()
-
-    return recipe.model_copy(
-        update={
-            "stains": tuple(each.model_copy(update={"data": anchored(each.data)}) for each in recipe.stains),
-            "further_he": tuple(map(anchored, recipe.further_he)),
-            "further_stained": tuple(map(anchored, recipe.further_stained)),
-        }
-    )
+    return Recipe.parse(fields, "invalid_recipe", path.parent)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polystain.datasets.layout import Patch, PatchSet, read_patch_set, read_rgb
-from polystain.training.recipe import Recipe
+from polystain.training.recipe import Run
 
 CACHED_PATCHES = 3000
 _KINDS = (True, True), (True, False), (False, True)
@@ -26,16 +26,18 @@ class Source:
     case: str
 
     def read(self) -> NDArray[np.uint8]:
-        return _read(self.path, self.zoom)
+        return _remembered(self)
+
+    def load(self) -> NDArray[np.uint8]:
+        """From the file, each time."""
+        rgb = read_rgb(self.path)
+        if self.zoom == 1:
+            return rgb
+        method = cv2.INTER_AREA if self.zoom < 1 else cv2.INTER_CUBIC
+        return np.asarray(cv2.resize(rgb, None, fx=self.zoom, fy=self.zoom, interpolation=method), np.uint8)
 
 
-@lru_cache(CACHED_PATCHES)
-def _read(path: Path, zoom: float) -> NDArray[np.uint8]:
-    rgb = read_rgb(path)
-    if zoom == 1:
-        return rgb
-    method = cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
-    return np.asarray(cv2.resize(rgb, None, fx=zoom, fy=zoom, interpolation=method), np.uint8)
+_remembered = lru_cache(CACHED_PATCHES)(Source.load)
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,49 @@ class Split:
     he: list[Source]
     stained: list[Source]
     pairs: list[tuple[Source, Source]]
-    neighbours: list[tuple[Source, Source]]
-    """Of the same place, in sections too far apart to be pairs."""
+    labels: dict[Path, dict[str, Path]]
+    """By H&E file, and then by the marker's name in lower case."""
+    lamp_corrected: bool
 
 
-def read_splits(folder: Path, recipe: Recipe) -> tuple[Split, Split]:
+class Pool:
+    """Patches to draw from. A folder has its share, and in it each case is as likely as any other."""
+
+    def __init__(self, folders: Sequence[tuple[Sequence[Source], float]]) -> None:
+        self.sources, weights = [], []
+        for sources, share in folders:
+            cases = by_case(sources)
+            self.sources += [source for case in cases.values() for source in case]
+            weights += [share / len(cases) / len(case) for case in cases.values() for _ in case]
+        self._running = np.cumsum(weights)
+
+    def draw(self, rng: np.random.Generator) -> Source:
+        source: Source = self.sources[self._running.searchsorted(rng.random() * self._running[-1])]
+        return source
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Every patch that a recipe reads, whatever it is labelled or paired with."""
+
+    he: Pool
+    held_out_he: Pool
+    stained: Pool
+
+    @classmethod
+    def of(cls, own: Sequence[tuple[Split, Split]], shares: Sequence[float], recipe: Run) -> "Pictures":
+        further = [read_splits(folder, recipe) for folder in (*recipe.further_he, *recipe.further_stained)]
+        folders = list(
+            zip([*own, *further], [*shares, *[float(np.mean(shares))] * len(further)], strict=True)
+        )
+        return cls(
+            Pool([(train.he, share) for (train, _), share in folders]),
+            Pool([(val.he, share) for (_, val), share in folders]),
+            Pool([([each for (train, _), _ in folders for each in train.stained], 1)]),
+        )
+
+
+def read_splits(folder: Path, recipe: Run) -> tuple[Split, Split]:
     """The training and the held-out patches of a folder."""
     patches: PatchSet = read_patch_set(folder)
     zoom = (patches.notes.mpp or recipe.data_mpp or recipe.mpp) / recipe.mpp
@@ -59,10 +99,15 @@ def read_splits(folder: Path, recipe: Recipe) -> tuple[Split, Split]:
             list(he.values()),
             list(stained.values()),
             [(he[name], stained[name]) for name in he if name in stained],
-            [(he[a], stained[b]) for b, a in patches.notes.neighbours.items() if a in he and b in stained],
+            {
+                each.he: {marker.casefold(): path for marker, path in each.labels.items()}
+                for each in members
+                if each.he
+            },
+            patches.notes.lamp_corrected,
         )
 
-    if patches.val:
+    if patches.val or patches.notes.split_by:
         return split(patches.train), split(patches.val)
     # Calibration needs held-out tissue. Without any, it is the last fifth of each kind of patch, by name.
     kinds = [

@@ -40,8 +40,6 @@ def cut(
         green = tiles[0][::8, ::8, 1]
         if (green < 0.9 * green.max()).mean() > 0.2:
             break
-    if turns == "any" and rng.random() < 0.6:  # the rest keep the scanner's own sharpness
-        tiles = _warped(images, left + side_px // 2, top + side_px // 2, side_px, rng)
     if rng.integers(2):
         tiles = [np.asarray(cv2.flip(tile, 1), np.uint8) for tile in tiles]
     if turns != "flip" and (quarters := rng.integers(4)):
@@ -49,20 +47,14 @@ def cut(
     return np.stack(tiles)
 
 
-def _warped(
-    images: Sequence[NDArray[np.uint8]], x: int, y: int, side_px: int, rng: np.random.Generator
-) -> list[NDArray[np.uint8]]:
-    """A square around (x, y), at any angle, and stretched by up to a tenth along each side."""
-    turned = cv2.getRotationMatrix2D((0, 0), rng.uniform(-45, 45), 1)[:, :2] * rng.uniform(0.9, 1.1, 2)
-    to_image = np.column_stack([turned, [x, y] - turned.sum(1) * side_px / 2])
-    flags = cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP
-    return [
-        np.asarray(
-            cv2.warpAffine(image, to_image, (side_px, side_px), flags=flags, borderMode=cv2.BORDER_REFLECT),
-            np.uint8,
-        )
-        for image in images
-    ]
+def mirrored_cut(source: Source, side_px: int, zoom: float, rng: np.random.Generator) -> NDArray[np.uint8]:
+    """A random square, enlarged by `zoom`. Beyond a patch that is too small for it lies its mirror image."""
+    wanted_px = round(side_px / zoom)
+    (tile,) = cut([source], min(wanted_px, *source.read().shape[:2]), rng)
+    missing = wanted_px - len(tile)
+    whole = cv2.copyMakeBorder(tile, 0, missing, 0, missing, cv2.BORDER_REFLECT)
+    method = cv2.INTER_AREA if zoom < 0.7 else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(whole, (side_px, side_px), interpolation=method), np.uint8)
 
 
 def tiles(sources: Sequence[Source], side_px: int, rng: np.random.Generator, device: torch.device) -> Tensor:

@@ -10,7 +10,7 @@ from polystain_models.manifest import Manifest, Stain
 UNMEASURED_CEILING = 0.6
 """Without pairs, nothing shows that a real-looking picture stains the right places."""
 UNFAMILIAR_CEILING = 0.25
-"""No error was ever measured on an unfamiliar slide, so none of its cells may look trustworthy."""
+"""No error was ever measured on a slide that screening finds unfamiliar, so none of its cells may look trustworthy."""
 
 _UNCALIBRATED = StainCalibration(bias=-6.0, realism_weight=8.0)
 """Puts the discriminator's "undecided", 0.75 on the paper's scale, at one half."""
@@ -20,7 +20,7 @@ def basis(manifest: Manifest, stain: Stain) -> tuple[str, ...]:
     """The signals that go into this stain's confidence. Without any, it has no confidence map."""
     own = {
         "realism": stain.discriminator,
-        "predicted_error": stain.error_head,
+        "predicted_error": stain.error_head or stain.is_marker,
         "familiarity": stain.familiarity_head,
     }
     names = tuple(name for name, part in own.items() if part)
@@ -30,7 +30,7 @@ def basis(manifest: Manifest, stain: Stain) -> tuple[str, ...]:
 def confidence(manifest: Manifest, stain: Stain, maps: CellMaps, unfamiliar: bool) -> CellMap:
     scale = stain.calibration or _UNCALIBRATED
     logit = scale.bias + scale.realism_weight * maps[Signal(stain.name, "realism")]
-    if stain.error_head:
+    if stain.error_head or stain.is_marker:
         chance = _sigmoid(logit + scale.error_weight * maps[Signal(stain.name, "error")])
     else:
         chance = _sigmoid(logit) * UNMEASURED_CEILING

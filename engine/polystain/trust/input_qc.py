@@ -13,19 +13,20 @@ Verdict = Literal["pass", "warn", "fail"]
 
 UNNAMED = "unlike_he"
 """The only fault that a discriminator without fault outputs can report."""
+NOT_HE = "not_he"
 TOLERATED = "stain_strength"
-"""Labs differ this much on purpose, so it warns and never refuses."""
+"""It doesn't make the slide faulty, so it warns. Whether a stain can be made of it is that stain's verdict."""
 
 NOTABLE_SHARE = 0.05
 """A fault on this much of the tissue is named even beside a far commoner one."""
 
 _ADVICE = {
     "blur": "is out of focus: rescan with more focus points, and check that the µm/px is right",
-    "stain_strength": "is stained more weakly or strongly than the model's H&E: check the staining run",
+    "stain_strength": "is stained far more weakly or strongly than the model's H&E: restain, or stain a recut",
     "ink": "lies under ink: clean the coverslip and rescan, or choose a region without ink",
     "fold": "is folded or too thick: recut, or choose a region without folds",
     "droplet": "lies under droplets or bubbles: clean or remount the coverslip and rescan",
-    "not_he": "does not look like H&E: check that the H&E slide was sent, and not a stained one",
+    NOT_HE: "does not look like H&E: check that the H&E slide was sent, and not a stained one",
     UNNAMED: "is unlike the H&E that the model learned from: check stain, focus and µm/px",
 }
 
@@ -61,13 +62,16 @@ def count_faults(maps: CellMaps, tissue: NDArray[np.bool_], calibration: InputCa
     return dict(zip(FAULTS, np.bincount(likeliest, minlength=len(FAULTS)).tolist(), strict=True))
 
 
-def harmed_share(shares: Mapping[str, float]) -> float:
-    """Of the tissue, with a fault that counts towards a refusal."""
-    return sum(shares.values()) - shares.get(TOLERATED, 0)
+def excess(shares: Mapping[str, float], calibration: InputCalibration) -> float:
+    """By how much of the tissue the faults pass a limit that refuses the slide. Below 0, they don't."""
+    harmed = sum(shares.values()) - shares.get(TOLERATED, 0)
+    return max(harmed - calibration.fail_share, shares.get(NOT_HE, 0) - calibration.not_he_share)
 
 
-def judge(shares: Mapping[str, float], calibration: InputCalibration | None) -> tuple[Verdict, list[str]]:
-    """The verdict and its reasons, from each fault's share of the tissue."""
+def judge(
+    shares: Mapping[str, float], calibration: InputCalibration | None, margin: float = 0
+) -> tuple[Verdict, list[str]]:
+    """The verdict and its reasons, from each fault's share of the tissue. It fails only beyond the `margin`."""
     if calibration is None:
         return "warn", ["This model has no calibrated input QC, so the slide was not checked."]
     flagged = sum(shares.values())
@@ -78,4 +82,4 @@ def judge(shares: Mapping[str, float], calibration: InputCalibration | None) -> 
         for fault, share in sorted(shares.items(), key=lambda item: -item[1])
         if share >= min(flagged / len(FAULTS), NOTABLE_SHARE)
     ]
-    return "fail" if harmed_share(shares) > calibration.fail_share else "warn", reasons
+    return "fail" if excess(shares, calibration) > margin else "warn", reasons

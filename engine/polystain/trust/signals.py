@@ -10,12 +10,14 @@ class Signal(NamedTuple):
     """`image` has a value per pixel, the others one per cell. Without a stain, it is about the H&E."""
 
     stain: str | None
-    name: Literal["image", "realism", "faults", "error", "familiarity"]
+    name: Literal["image", "realism", "faults", "scale", "error", "familiarity"]
 
 
 CellMap = NDArray[np.float32]
 CellMaps = dict[Signal, CellMap]
-"""Each is (h, w), but `faults`: (h, w, 1 + len(FAULTS)), the probabilities of "clean" and of each fault."""
+"""Each is (h, w), but `faults`: (h, w, 1 + len(FAULTS)), the probabilities of "clean" and of each fault;
+and `scale`, the logits of SCALES."""
 
 INPUT_REALISM = Signal(None, "realism")
 INPUT_FAULTS = Signal(None, "faults")
+INPUT_SCALE = Signal(None, "scale")

@@ -22,6 +22,8 @@ class Tally(Record):
     """By stain."""
     confidence: dict[str, float] = Field(default_factory=dict)
     """By stain, summed over the tissue."""
+    positive: dict[str, float] = Field(default_factory=dict)
+    """By stain, in cells' worth of area."""
 
     @classmethod
     def of(
@@ -35,7 +37,9 @@ class Tally(Record):
         unfamiliar = {
             stain.name: int((maps[Signal(stain.name, "familiarity")][tissue] < limit).sum())
             for stain in stains
-            if stain.calibration and (limit := stain.calibration.unfamiliar_below) is not None
+            if stain.calibration
+            and (limit := stain.calibration.unfamiliar_below) is not None
+            and Signal(stain.name, "familiarity") in maps
         }
         faults = count_faults(maps, tissue, manifest.calibration) if manifest.calibration else {}
         return cls(
@@ -50,6 +54,7 @@ class Tally(Record):
             faults=_add(each.faults for each in tallies),
             unfamiliar=_add(each.unfamiliar for each in tallies),
             confidence=_add(each.confidence for each in tallies),
+            positive=_add(each.positive for each in tallies),
         )
 
     @property

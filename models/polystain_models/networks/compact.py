@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from polystain_models.calibration import FAULTS
-from polystain_models.networks.base import Decoder, Discriminator, Encoder
+from polystain_models.calibration import FAULTS, SCALES
+from polystain_models.networks.base import Decoder, Discriminator, Encoder, Network
 from polystain_models.networks.convolution import Conv, Stem, ToPixels
-from polystain_models.networks.layers import LUMA
+from polystain_models.networks.layers import LUMA, local_mean
 
 _LEAK = 0.2
 
@@ -32,26 +32,34 @@ class CompactEncoder(Encoder):
 
     kind = "compact.encoder"
 
-    def __init__(self, width: int = 48) -> None:
-        super().__init__(width=width)
+    def __init__(self, width: int = 48, deeper: bool = False) -> None:
+        """`deeper` adds a block at a sixteenth and one at an eighth, which telling kinds of cell apart needs."""
+        super().__init__(width=width, deeper=deeper)
         self.channels = width
         self.layer_channels = (3, width, width)
         middle, deep = 2 * width, 8 * width // 3
         self.stem = Stem(3, width)
         self.detail = Block(width)
         self.to_middle, self.middle = Conv(width, middle, 3, stride=2), Block(middle)
-        self.to_deep, self.deep = Conv(middle, deep, 3, stride=2), nn.Sequential(Block(deep), Block(deep))
+        self.to_deep = Conv(middle, deep, 3, stride=2)
+        self.deep = nn.Sequential(*(Block(deep) for _ in range(2 + deeper)))
         self.from_deep = Conv(deep, middle, 1, gain=0.5)
+        self.context = Block(middle) if deeper else nn.Identity()
         self.from_middle = Conv(middle, width, 1, gain=0.5)
         self.merge = Block(width)
 
-    def layers(self, image: Tensor) -> list[Tensor]:
+    def levels(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The detail, the context at an eighth, and the features that are made of both."""
         detail = self.detail(self.stem(image))
         middle = self.middle(self.to_middle.rectified(detail))
         deep = self.deep(self.to_deep.rectified(middle))
-        middle = F.interpolate(self.from_deep(deep), scale_factor=2).add_(middle).relu_()
+        middle = self.context(F.interpolate(self.from_deep(deep), scale_factor=2).add_(middle)).relu_()
         merged = F.interpolate(self.from_middle(middle), scale_factor=2).add_(detail)
-        return [image, detail, self.merge(merged)]
+        return detail, middle, self.merge(merged)
+
+    def layers(self, image: Tensor) -> list[Tensor]:
+        detail, _, features = self.levels(image)
+        return [image, detail, features]
 
     def forward(self, image: Tensor) -> Tensor:
         return self.layers(image)[-1]
@@ -131,5 +139,31 @@ class InputDiscriminator(CompactDiscriminator):
         """`cells`, and per cell the logits of "clean" followed by each of FAULTS."""
         (_, grey), (_, colour) = self._features(image)
         near = self.near.rectified(torch.cat([grey, colour], dim=1))
-        around = F.avg_pool2d(near, 5, stride=1, padding=2, count_include_pad=False)
+        around = local_mean(near, 5)
         return self._scores(grey, colour), self.faults(torch.cat([near, around], dim=1))
+
+
+class ScaleGauge(Network):
+    """Tells from the size of cells whether a stated µm/px is right. It halves the image first, so that it can
+    learn finer scales from its training slides without enlarging them, which would show as blur."""
+
+    kind = "compact.scale_gauge"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(
+            Conv(inputs, outputs, 4, stride=2) for inputs, outputs in ((3, 32), (32, 48), (48, 64))
+        )
+        self.blocks = nn.Sequential(Block(64), Block(64))
+        self.to_logits = Conv(64, len(SCALES), 1, gain=0.3)
+
+    def of_halved(self, image: Tensor) -> Tensor:
+        for stage in self.stages:
+            assert isinstance(stage, Conv)
+            image = stage.rectified(image)
+        logits: Tensor = self.to_logits(self.blocks(image).relu_())
+        return logits
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Per cell, the logits of SCALES."""
+        return self.of_halved(F.avg_pool2d(image, 2))

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from polystain_models.networks.base import Network
+from polystain_models.networks.layers import local_mean
 
 AROUND_CELLS = 5
 
@@ -12,7 +13,7 @@ AROUND_CELLS = 5
 def cell_statistics(features: Tensor) -> Tensor:
     """Each channel's mean and deviation, in a cell and in the 80 px around it: (N, h, w, 4C), float32."""
     moments = torch.cat([F.avg_pool2d(each, 4) for each in (features, features * features)], 1).float()
-    around = F.avg_pool2d(moments, AROUND_CELLS, 1, AROUND_CELLS // 2, count_include_pad=False)
+    around = local_mean(moments, AROUND_CELLS)
     statistics = []
     for mean, square in (moments.chunk(2, dim=1), around.chunk(2, dim=1)):
         # The floor keeps half-precision rounding in flat areas from showing as texture.
@@ -27,7 +28,7 @@ def with_image_statistics(statistics: Tensor, image: Tensor) -> Tensor:
 
 def smoothed(logits: Tensor) -> Tensor:
     """(N, h, w), averaged over the cells around each: tissue is unfamiliar by the area, and single cells are noisy."""
-    return F.avg_pool2d(logits, AROUND_CELLS, 1, AROUND_CELLS // 2, count_include_pad=False)
+    return local_mean(logits[:, None], AROUND_CELLS)[:, 0]
 
 
 class Head(Network):

@@ -14,6 +14,17 @@ def reflect(x: Tensor, width: int) -> Tensor:
     return F.pad(x.permute(0, 2, 3, 1), (0, 0, *[width] * 4), mode="reflect").permute(0, 3, 1, 2)
 
 
+def local_mean(x: Tensor, side: int) -> Tensor:
+    """Over the part of the square around each pixel that lies in the image. `side` is odd.
+
+    The zeros are added here, and not by the pooling: before torch 2.14, CUDA gives a padded pooling of
+    channels-last input a wrong gradient.
+    """
+    edges = [side // 2] * 4
+    sums, counts = (F.avg_pool2d(F.pad(each, edges), side, 1) for each in (x, torch.ones_like(x[:1, :1])))
+    return sums / counts
+
+
 class InstanceNorm(nn.Module):
     """Batch norm, image by image. torch's instance norm leaves channels_last and is five times slower, and
     its group norm loses the variance of a low-contrast window to rounding."""

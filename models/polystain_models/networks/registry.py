@@ -8,6 +8,7 @@ from polystain_models.manifest import Settings
 from polystain_models.networks import compact, paper, resnet
 from polystain_models.networks.base import Decoder, Discriminator, Encoder, Network
 from polystain_models.networks.heads import Head
+from polystain_models.networks.marker import MarkerDecoder
 from polystain_models.networks.patch import PatchDiscriminator
 
 _NETWORKS: tuple[type[Network], ...] = (
@@ -15,6 +16,8 @@ _NETWORKS: tuple[type[Network], ...] = (
     compact.CompactDecoder,
     compact.CompactDiscriminator,
     compact.InputDiscriminator,
+    compact.ScaleGauge,
+    MarkerDecoder,
     paper.PaperEncoder,
     paper.PaperDecoder,
     paper.PaperDiscriminator,

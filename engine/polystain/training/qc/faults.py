@@ -63,12 +63,11 @@ def blur(image: Tensor, strength: float, rng: Rng) -> Spoilt:
 
 
 def stain_strength(image: Tensor, strength: float, rng: Rng) -> Spoilt:
-    """Both dyes, or one, from 1.6 to 3 times too weak or too strong."""
-    factor = (1.6 + 1.4 * strength) ** rng.choice([-1, 1])
-    haematoxylin, eosin = ((factor, factor), (factor, factor), (factor**1.3, 1), (1, factor**1.3))[
-        rng.integers(4)
-    ]
-    return scale_dyes(image[None], haematoxylin, eosin)[0], torch.ones(image.shape[1:])
+    """Both dyes or the haematoxylin from 3.5 to 6 times too weak, or both from 2.8 to 4.8 times too strong.
+    Labs differ by less than that on purpose."""
+    factor = 3.5 + 2.5 * strength
+    gains = ((1 / factor, 1 / factor), (1 / factor**1.3, 1), (0.8 * factor, 0.8 * factor))[rng.integers(3)]
+    return scale_dyes(image[None], *gains)[0], torch.ones(image.shape[1:])
 
 
 def ink(image: Tensor, strength: float, rng: Rng) -> Spoilt:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
 
-from polystain.training import dab_guidance, guidance
-from polystain.training.batches import Batch
 from polystain.training.colour import haematoxylin
-from polystain.training.domains import Domain
+from polystain.training.generators.batches import Batch
+from polystain.training.generators.domains import Domain
+from polystain.training.losses import guidance
 from polystain.training.losses.adversarial import least_squares
 from polystain.training.losses.contrastive import patch_nce
 from polystain.training.losses.distance import coarse_distance, distance, pyramid_distance
@@ -73,17 +73,6 @@ class Translation:
         return self._decode(self.he, self.stain_features)
 
     @cached_property
-    def _judged(self) -> Tensor:
-        """The virtual stain as its looks are judged. The first half of a run is left to learn what is positive."""
-        if not self.weights.cytoplasm or self._progress < 0.5:
-            return self.fake
-        return self.fake - dab_guidance.nuclear_blue(self.fake, self.batch.original)
-
-    @cached_property
-    def _whitened(self) -> tuple[Tensor, Tensor]:
-        return self.stain.palette.whitened(self._judged), self.stain.palette.whitened(self.batch.stained)
-
-    @cached_property
     def mask(self) -> Tensor | None:
         """Of the real stain. It also lies on the H&E made from that, and on the real H&E of a pair."""
         return stain_mask(self.batch.stained, self.recipe.mask) if self.weights.masks else None
@@ -101,7 +90,7 @@ class Translation:
         weights, he, stained = self.weights, self.batch.he, self.batch.stained
         terms = {}
         if weights.adversarial:  # eqs. 11, 12
-            terms["adversarial"] = self._judge(self.stain, self._judged, 1, self.pair_mask)
+            terms["adversarial"] = self._judge(self.stain, self.fake, 1, self.pair_mask)
             if weights.cycle:
                 terms["adversarial"] = terms["adversarial"] + self._judge(self.he, self.fake_he, 1, self.mask)
         if weights.cycle or weights.latent:
@@ -154,35 +143,18 @@ class Translation:
         if weights.pooled and batch.paired:
             terms["pooled"] = guidance.pooled_distance(self.fake, batch.stained)
         if weights.positivity and batch.paired:
-            terms["positivity"] = dab_guidance.positivity_distance(self.fake, batch.stained)
-        if weights.positive_cells and batch.paired:
-            terms["positive_cells"] = dab_guidance.positive_cells_distance(self.fake, batch.stained)
-        if weights.placement and batch.paired:
-            terms["placement"] = guidance.placement_distance(*self._whitened)
-        if weights.texture:
-            terms["texture"] = guidance.texture_distance(*self._whitened, batch.paired)
+            terms["positivity"] = guidance.positivity_distance(self.fake, batch.stained)
         if weights.structure:
             if weights.structure_channel == "luminance":
                 made, source = self.fake.mean(1, keepdim=True), batch.original.mean(1, keepdim=True)
             else:
                 made, source = haematoxylin(self.fake), haematoxylin(batch.original)
-            where = 1 - dab_guidance.brown_area(self.fake) if weights.cytoplasm else None
-            terms["structure"] = guidance.structure_distance(made, source, where)
-        if weights.cytoplasm:
-            terms["cytoplasm"] = dab_guidance.cytoplasm_distance(self.fake, batch.original)
+            terms["structure"] = guidance.structure_distance(made, source)
         if weights.grid:
             terms["grid"] = guidance.grid_pattern(self.fake)
         if weights.glass:
             terms["glass"] = guidance.glass_distance(self.fake, batch.original, batch.glass)
-        if weights.steadiness:
-            some = max(1, len(batch.he) // 4)  # it costs a second pass
-            terms["steadiness"] = guidance.unsteadiness(
-                self.fake[:some], batch.original[:some], self._restain
-            )
         return terms
-
-    def _restain(self, he: Tensor) -> Tensor:
-        return self._decode(self.stain, self._encode(self.he, he))
 
     def discriminator_terms(self) -> Terms:
         """Eqs. 14, 15. As printed, they weight only the real image by its mask, which biases the discriminator
@@ -190,7 +162,7 @@ class Translation:
         if not self.weights.adversarial:
             return {}
         with parametrize.cached():
-            fake = self.stain.history.swap(self._judged.detach())
+            fake = self.stain.history.swap(self.fake.detach())
             fake_mask = stain_mask(fake, self.recipe.mask) if self.weights.masks else None
             loss = self._judge(self.stain, self.batch.stained, 1, self.mask)
             loss = loss + self._judge(self.stain, fake, 0, fake_mask)

@@ -14,10 +14,10 @@ from torch.nn import functional as F
 
 from polystain.evaluation.errors import JUDGED_PX, colour_error, dab_error
 from polystain.inference.networks import realism
-from polystain.training.batches import Data, StainData
+from polystain.training.calibration.fitting import fit_head, fit_logistic
+from polystain.training.calibration.observer import Observer, as_rgb, tissue_of
 from polystain.training.colour import density, from_density, recolour, scale_dyes
-from polystain.training.fitting import fit_head, fit_logistic
-from polystain.training.observer import Observer, as_rgb, tissue_of
+from polystain.training.generators.batches import Data, StainData
 from polystain_models.calibration import StainCalibration
 from polystain_models.manifest import CELL_PX
 from polystain_models.networks.base import Decoder, Discriminator, Encoder
@@ -57,9 +57,7 @@ class StainCalibrator:
     @torch.no_grad()
     def calibrate(self) -> StainTrust:
         own = self._own
-        # Distant sections agree in mean colour however wrong the detail is, which would flatter the stain.
-        measurable = own.pairs and own.val.pairs and own.stain.pairs != "distant"
-        error_head = self._fit_error_head() if measurable else None
+        error_head = self._fit_error_head() if own.pairs and own.val.pairs else None
         scale = self._scale_by_error(error_head) if error_head else self._scale_by_realism()
         familiarity_head = self._fit_familiarity_head() if self._other_he else None
         limits = self._familiarity_limits(familiarity_head) if familiarity_head else {}

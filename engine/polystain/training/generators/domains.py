@@ -1,24 +1,17 @@
 """The networks of one domain (H&E, or a stain) while they train."""
 
-import copy
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import distributed, nn
-from torch.nn.utils import parametrize
+from torch import nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from polystain.device import fastest_dtype
 from polystain.training.losses.adversarial import HistoryPool
 from polystain.training.losses.contrastive import PatchSampler
-from polystain.training.muon import Muon
+from polystain.training.optimising import AnyNetwork, finished, make_optimiser
 from polystain.training.palette import Palette
 from polystain.training.recipe import Recipe
-from polystain_models.networks.base import Decoder, Discriminator, Encoder, Network
-from polystain_models.networks.registry import build
-
-AnyNetwork = TypeVar("AnyNetwork", bound=Network)
+from polystain_models.networks.base import Decoder, Discriminator, Encoder
 
 
 class Domain(nn.Module):
@@ -43,7 +36,7 @@ class Domain(nn.Module):
             discriminator,
             sampler,
         )
-        self.frozen, self.palette = frozen, palette
+        self.frozen = frozen
         generator = [each for each in (encoder, decoder) if each]
         normalised: list[nn.Module] = [] if recipe.spectral_norm == "none" else [discriminator]
         if recipe.spectral_norm == "all" and not frozen:
@@ -58,8 +51,8 @@ class Domain(nn.Module):
         for network in generator:
             network.requires_grad_(not frozen)
         self._generator_weights = [p for each in (*generator, sampler) if each for p in each.parameters()]
-        self.generator_optimiser = _optimiser(self._generator_weights, recipe, device)
-        self.discriminator_optimiser = _optimiser(discriminator.parameters(), recipe, device)
+        self.generator_optimiser = make_optimiser(self._generator_weights, recipe, device)
+        self.discriminator_optimiser = make_optimiser(discriminator.parameters(), recipe, device)
         self.history = HistoryPool(recipe.history)
         self.averages = [weight.detach().clone() for weight in self._generator_weights]
 
@@ -74,21 +67,7 @@ class Domain(nn.Module):
 
     def finished(self, network: AnyNetwork) -> AnyNetwork:
         """A copy of one of this domain's networks, with averaged weights and spectral norm folded in."""
-        averages = dict(zip(map(id, self._generator_weights), self.averages, strict=True))
-        averaged = copy.deepcopy(network).eval()
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            for live, weight in zip(network.parameters(), averaged.parameters(), strict=True):
-                weight.copy_(averages.get(id(live), live))
-            state = {
-                key: value for key, value in averaged.state_dict().items() if "parametrizations" not in key
-            }
-            for name, module in averaged.named_modules():
-                if parametrize.is_parametrized(module):
-                    state[f"{name}.weight"] = module.weight
-            plain = build(network.kind, network.settings)
-        plain.load_state_dict(state)
-        assert isinstance(plain, type(network))
-        return plain.to(self.averages[0].device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload,no-any-return]
+        return finished(network, self._generator_weights, self.averages)
 
     def checkpoint(self) -> dict[str, Any]:
         return {
@@ -103,30 +82,3 @@ class Domain(nn.Module):
         self.generator_optimiser.load_state_dict(state["generator"])
         self.discriminator_optimiser.load_state_dict(state["discriminator"])
         torch._foreach_copy_(self.averages, state["averages"])
-
-
-def _optimiser(
-    weights: Iterable[nn.Parameter], recipe: Recipe, device: torch.device
-) -> torch.optim.Optimizer:
-    if recipe.optimiser == "muon":
-        return Muon(weights, recipe.learning_rate, recipe.betas, fastest_dtype(device))
-    return torch.optim.Adam(weights, recipe.learning_rate, recipe.betas, foreach=True)
-
-
-def descend(loss: torch.Tensor | None, optimisers: Iterable[torch.optim.Optimizer]) -> None:
-    """One step of these optimisers, and of no other. Under torchrun, on the mean gradient of all processes.
-    Without a loss, on the gradients that are there already."""
-    optimisers = list(optimisers)
-    weights = [p for each in optimisers for p in each.param_groups[0]["params"] if p.requires_grad]
-    if loss is not None:
-        loss.backward(inputs=weights)
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    if distributed.is_initialized():
-        flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
-        distributed.all_reduce(flat)
-        flat /= distributed.get_world_size()
-        for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-            gradient.copy_(mean.view(gradient.shape))
-    for optimiser in optimisers:
-        optimiser.step()
-        optimiser.zero_grad()

@@ -1,10 +1,10 @@
 """Our own losses, for pairs of consecutive sections: their structures match, and their single cells don't."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from polystain.training.colour import POSITIVE_DENSITY, dab
 
 
 def pooled_distance(fake: Tensor, real: Tensor) -> Tensor:
@@ -15,33 +15,20 @@ def pooled_distance(fake: Tensor, real: Tensor) -> Tensor:
     return torch.stack([level.abs().mean() for level in levels]).mean()
 
 
-def placement_distance(fake: Tensor, real: Tensor) -> Tensor:
-    """1 - the correlation of the structures between 8 and 72 px. Where sections match only roughly, L1 is least
-    for a flat mean colour; this says where each colour belongs, and leaves the contrast to `texture_distance`."""
-    a, b = (
-        (coarse - F.avg_pool2d(coarse, 9, 1, 4, count_include_pad=False)).flatten(1)
-        for coarse in (F.avg_pool2d(each, 8) for each in (fake, real))
+def positivity_distance(fake: Tensor, real: Tensor) -> Tensor:
+    """Squared error of the DAB-positive share around each place, over 32 and 64 px."""
+    difference = _positive_share(fake) - _positive_share(real)
+    return sum(
+        (F.avg_pool2d(difference, side, 1).square().mean() for side in (2, 4)), difference.new_zeros(())
     )
-    return 1 - ((a * b).sum(1) * torch.rsqrt(a.square().sum(1) * b.square().sum(1) + 1)).mean()
 
 
-def texture_distance(fake: Tensor, real: Tensor, paired: bool) -> Tensor:
-    """The sliced Wasserstein distance between 5 px squares, at four scales: the same colours and grain, wherever
-    they lie. Pairs are compared tile by tile, and other batches as a whole."""
-    both, distances = torch.cat([fake, real]), []
-    for stride in (6, 3, 1, 1):
-        directions = F.normalize(torch.randn(16, 75), dim=1).view(16, 3, 5, 5).to(both.device)
-        top, left = torch.randint(stride, (2,)).tolist()
-        made, wanted = (
-            each.movedim(1, 0).flatten(2 if paired else 1).contiguous().sort().values
-            for each in F.conv2d(both[..., top:, left:], directions, stride=stride).chunk(2)
-        )
-        distances.append(F.l1_loss(made, wanted))
-        both = F.avg_pool2d(both, 2)
-    return torch.stack(distances).mean()
+def _positive_share(images: Tensor) -> Tensor:
+    """Of each 16 px cell."""
+    return F.avg_pool2d(torch.sigmoid((dab(F.avg_pool2d(images, 2)) - POSITIVE_DENSITY) * 5), 8)
 
 
-def structure_distance(fake: Tensor, source: Tensor, where: Tensor | None = None) -> Tensor:
+def structure_distance(fake: Tensor, source: Tensor) -> Tensor:
     """1 - the correlation of two single-channel images in 16 px squares: whatever the H&E shows must stay in
     its place. The squares lie at a random offset, or the network would learn their grid."""
     top, left = torch.randint(16, (2,)).tolist()
@@ -54,7 +41,7 @@ def structure_distance(fake: Tensor, source: Tensor, where: Tensor | None = None
     correlation = ((a * b).mean(1) + floor) * torch.rsqrt(
         ((a * a).mean(1) + floor) * ((b * b).mean(1) + floor)
     )
-    return ((1 - correlation) * (1 if where is None else squares(where).mean(1))).mean()
+    return (1 - correlation).mean()
 
 
 def grid_pattern(fake: Tensor) -> Tensor:
@@ -63,15 +50,6 @@ def grid_pattern(fake: Tensor) -> Tensor:
     detail = fake - F.interpolate(F.avg_pool2d(fake, 4), scale_factor=4)
     places = detail.movedim(1, -1).reshape(count, height // 4, 4, width // 4, 4, bands).mean((1, 3))
     return places.abs().mean()
-
-
-def unsteadiness(fake: Tensor, he: Tensor, stain: Callable[[Tensor], Tensor]) -> Tensor:
-    """L1 from the stain of the same H&E, moved by part of a decoder's 4 px cell. Grain that the network makes up is
-    tied to those cells, and what it sees in the tissue is not. `he` is not recoloured, so colour must not matter."""
-    down, right = divmod(int(torch.randint(1, 16, ())), 4)
-    with torch.no_grad():
-        again = stain(he.roll((down, right), (2, 3))).roll((-down, -right), (2, 3))
-    return (fake - again)[..., 8:-8, 8:-8].abs().mean()
 
 
 def glass_distance(fake: Tensor, he: Tensor, glass: Tensor) -> Tensor:

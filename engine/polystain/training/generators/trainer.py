@@ -1,4 +1,4 @@
-"""The one training loop, for every architecture and every choice of losses."""
+"""A training step of painted stains, for every architecture and every choice of losses."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import functional as F
 
-from polystain.device import has_bfloat16
-from polystain.training.batches import Data, StainData
 from polystain.training.colour import recolour
-from polystain.training.domains import Domain, descend
+from polystain.training.generators.batches import Data, StainData
+from polystain.training.generators.domains import Domain
+from polystain.training.generators.objective import Terms, Translation
 from polystain.training.losses.contrastive import PatchSampler
-from polystain.training.objective import Terms, Translation
+from polystain.training.optimising import descend, mixed_precision, rank, seeded
 from polystain.training.palette import Palette
 from polystain.training.recipe import Recipe
 from polystain.training.sources import draw
@@ -24,25 +24,11 @@ from polystain_models.networks.registry import ARCHITECTURES
 from polystain_models.weights import load_part
 
 
-def seeded(*keys: int) -> np.random.Generator:
-    """Restart torch's random stream, and return NumPy's. Every step does this from its own number, so a
-    resumed run repeats an unbroken one exactly with no random state to store."""
-    rng = np.random.default_rng(keys)
-    torch.manual_seed(int(rng.integers(2**62)))
-    return rng
-
-
-def mixed_precision(recipe: Recipe, device: torch.device) -> torch.autocast:
-    return torch.autocast(
-        device.type, torch.bfloat16, enabled=recipe.mixed_precision and has_bfloat16(device)
-    )
-
-
 class Trainer:
     def __init__(self, recipe: Recipe, data: Data, device: torch.device, base: Bundle | None = None) -> None:
         """With a `base`, its H&E encoder and decoder are used and stay as they are."""
         self.recipe, self.data, self.device = recipe, data, device
-        self.rank = distributed.get_rank() if distributed.is_initialized() else 0
+        self.rank = rank()
         self._autocast = mixed_precision(recipe, device)
         seeded(recipe.seed)
         shape = ARCHITECTURES[recipe.architecture]
@@ -82,7 +68,7 @@ class Trainer:
         together = np.random.default_rng([recipe.seed, number])
         rng = seeded(recipe.seed, number, 1 + self.rank)
         for domain in self.domains:
-            domain.set_rate(recipe.learning_rate * min(1, (1 - progress) / (1 - recipe.decay_from)))
+            domain.set_rate(recipe.rate(progress))
         visits = [data for data in self.data.stains for _ in range(data.stain.visits)]
         log: Terms = {}
         for index in together.permutation(len(visits)):
@@ -101,9 +87,7 @@ class Trainer:
     def _translate(
         self, data: StainData, together: np.random.Generator, rng: np.random.Generator, progress: float
     ) -> Translation:
-        chance, other = together.random(), data.stain.other_he
-        paired = chance < data.paired_share * (1 - other)
-        batch = data.batch(paired, rng, self.device, self.data.he if chance >= 1 - other else ())
+        batch = data.batch(together.random() < data.paired_share, rng, self.device)
         return Translation(self.he, self.stains[data.stain.name], data.stain, batch, self._autocast, progress)
 
     def _visit(self, translation: Translation) -> Terms:

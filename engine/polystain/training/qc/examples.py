@@ -7,47 +7,47 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from polystain.device import to_bytes, to_images
-from polystain.training.batches import Data
 from polystain.training.colour import density, from_density, recolour, scale_dyes
-from polystain.training.faults import DRAWN, Rng, noise, soften
-from polystain.training.sources import draw
-from polystain.training.tiles import cut
+from polystain.training.qc.faults import DRAWN, Rng, noise, soften
+from polystain.training.sources import Pictures
+from polystain.training.tiles import mirrored_cut
 from polystain_models.calibration import FAULTS
 from polystain_models.manifest import CELL_PX
 
 TILE_PX = 160
 UNJUDGED = -100
-OTHER_LAB = -1
-"""May be called clean, or weakly or strongly stained, but nothing worse."""
 
 _CPU = torch.device("cpu")
 _LEAST_EOSIN = 1.12
 """H&E absorbs at least this much more green than red. Haematoxylin alone, as under an antibody, does not."""
 
 
-def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
-    """An image, and for each cell 0 if it is clean, 1 + the index of its fault, OTHER_LAB or UNJUDGED."""
-    source = draw(data.stained if kind == "not_he" else data.he, 1, rng)
+def example(kind: str, pictures: Pictures, rng: Rng) -> tuple[Tensor, Tensor]:
+    """An image, and for each cell 0 if it is clean, 1 + the index of its fault, or UNJUDGED."""
+    if kind == "not_he" and not pictures.stained.sources:
+        kind = "counterstain"
+    source = (pictures.stained if kind == "not_he" else pictures.he).draw(rng)
     # Colour, size and exposure must not give away which tiles were spoilt.
     foreign = kind == "other_lab" or (kind not in ("clean", "stain_strength") and rng.random() < 0.5)
-    side_px = min(int(TILE_PX * (0.75 * 2.8 ** rng.random() if foreign else 1)), *source[0].read().shape[:2])
-    rgb = cv2.resize(cut(source, side_px, rng)[0], (TILE_PX, TILE_PX), interpolation=cv2.INTER_CUBIC)
-    image = to_images(np.asarray(rgb, np.uint8)[None], _CPU)
+    zoom = 1.2 * 2.2 ** -rng.random() if foreign else 1
+    image = to_images(mirrored_cut(source, TILE_PX, zoom, rng)[None], _CPU)
     darkest = F.avg_pool2d(image.min(1).values, CELL_PX // 2)
     tissue = F.avg_pool2d(darkest, 2)[0] < darkest.max().clamp(min=0.8) - 0.05
 
-    if kind == "counterstain":
+    if kind == "drawing":
+        image, kind, tissue = _drawing(rng), "not_he", torch.ones_like(tissue)
+    elif kind == "counterstain":
         image, kind = _counterstained(image, rng), "not_he"
     elif kind == "not_he":
-        image = recolour(image, 0.5)  # not faded: a pale red chromogen or PAS is a pink H&E
-    elif kind == "other_lab" and rng.random() < 0.15:
+        image = recolour(image, 0.8)  # not faded: a pale red chromogen or PAS is a pink H&E
+    elif kind == "other_lab" and rng.random() < 0.1:
         image = _featureless(image, rng)
-    elif foreign and rng.random() < 0.35:
+    elif foreign and rng.random() < 0.2:
         image = _two_toned(image, rng)
     else:
         image = _from_another_lab(image, rng) if foreign else recolour(image, 0.5)
 
-    labels = torch.full(tissue.shape, OTHER_LAB if foreign else 0)
+    labels = torch.zeros(tissue.shape, dtype=torch.int64)
     spoilt, where = image[0], torch.ones(TILE_PX, TILE_PX)
     if kind in DRAWN:
         spoilt, where = DRAWN[kind](image[0], rng.random() ** 2, rng)
@@ -55,14 +55,38 @@ def example(kind: str, data: Data, rng: Rng) -> tuple[Tensor, Tensor]:
         share = F.avg_pool2d(where[None], CELL_PX)[0]
         labels[share > 0.02] = UNJUDGED
         labels[(share > 0.5) & (tissue | (kind in ("ink", "droplet")))] = 1 + FAULTS.index(kind)
-    if foreign and rng.random() < 0.25:  # a dim lamp
-        spoilt = (spoilt + 1) * rng.uniform(0.55, 1) - 1
-    return _rescan(spoilt, 1.5 if foreign and kind not in ("blur", "not_he") else 0.5, rng), labels
+    if foreign and rng.random() < 0.15:  # a dim lamp, where no glass shows it
+        spoilt = (spoilt + 1) * rng.uniform(0.6, 1) - 1
+    return rescan(spoilt, 1.5 if foreign and kind not in ("blur", "not_he") else 0.5, rng), labels
+
+
+def _drawing(rng: Rng) -> Tensor:
+    """Flat shapes, lines and letters, in any colour and often in those of H&E: no slide at all."""
+
+    def colour() -> list[float]:
+        pink = rng.uniform((110, 30, 120), (255, 190, 240))
+        return list((pink, rng.uniform(0, 255, 3), np.full(3, rng.uniform(0, 255)))[rng.integers(3)])
+
+    canvas = np.full((TILE_PX, TILE_PX, 3), colour(), np.uint8)
+    for _ in range(rng.integers(2, 25)):
+        here, there = rng.integers(-20, TILE_PX + 20, (2, 2)).tolist()
+        shape, thickness = rng.integers(4), int(rng.integers(1, 6))
+        if shape == 0:
+            axes = rng.integers(5, 90, 2).tolist()
+            cv2.ellipse(canvas, here, axes, rng.uniform(0, 180), 0, 360, colour(), cv2.FILLED, cv2.LINE_AA)
+        elif shape == 1:
+            cv2.rectangle(canvas, here, there, colour(), cv2.FILLED)
+        elif shape == 2:
+            cv2.line(canvas, here, there, colour(), thickness, cv2.LINE_AA)
+        else:
+            cv2.putText(canvas, rng.bytes(6).hex(), here, 0, rng.uniform(0.4, 2), colour(), 2, cv2.LINE_AA)
+    image = soften(to_images(canvas[None], _CPU)[0], rng.uniform(0.3, 2))
+    return (image + 0.15 * rng.random() ** 2 * noise(image, int(rng.integers(1, 80)))).clamp(-1, 1)[None]
 
 
 def _from_another_lab(image: Tensor, rng: Rng) -> Tensor:
     for _ in range(5):
-        varied = density(recolour(scale_dyes(image, *np.exp(rng.uniform(-0.6, 0.6, 2))), 2))
+        varied = density(recolour(scale_dyes(image, *np.exp(rng.uniform(-0.45, 0.45, 2))), 2))
         typical = varied.mean().clamp(min=0.2)
         varied = typical * (varied.clamp(min=0) / typical) ** rng.uniform(0.85, 1.6)  # the scanner's contrast
         # From violet to salmon.
@@ -119,7 +143,7 @@ def _counterstained(image: Tensor, rng: Rng) -> Tensor:
     return from_density((rng.uniform(0.01, 0.1) + dyes) * min(1, rng.uniform(0.25, 1.4)) + lamp)
 
 
-def _rescan(image: Tensor, sharpening: float, rng: Rng) -> Tensor:
+def rescan(image: Tensor, sharpening: float, rng: Rng) -> Tensor:
     """Scanners differ in sharpness, and in how hard they compress."""
     image = image.lerp(soften(image, 0.9), rng.uniform(-sharpening, 0.55))
     pixels = to_bytes(image).contiguous().numpy()

@@ -1,6 +1,5 @@
 """A recipe's data, and the batches that are drawn from it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,13 +13,10 @@ from polystain.device import to_images
 from polystain.training.colour import recolour
 from polystain.training.losses.masks import stain_mask
 from polystain.training.recipe import Recipe, StainRecipe
-from polystain.training.sources import Source, by_case, draw, read_splits
+from polystain.training.sources import Pictures, Source, by_case, draw, read_splits
 from polystain.training.tiles import cut
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX
-
-OTHER_JITTER = 3.0
-"""More than most labs differ by, since a recipe's own H&E may all be pale."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +42,6 @@ class StainData:
                 f"{stain.data} needs both H&E (A) and stained (B) images in each of its parts",
             )
         self.pairs = self.train.pairs if stain.pairs else []
-        if stain.pairs == "distant":
-            self.pairs = self.pairs + self.train.neighbours
         # Pairs teach far more than unpaired patches, so even a few get half of the batches.
         self.paired_share = max(0.5, len(self.pairs) / len(self.train.he)) if self.pairs else 0.0
         self._stained_by_case = by_case(self.train.stained)
@@ -85,23 +79,19 @@ class StainData:
         )
         return red, green, blue
 
-    def batch(
-        self, paired: bool, rng: np.random.Generator, device: torch.device, other_he: Sequence[Source] = ()
-    ) -> Batch:
-        """`other_he` stands in for the stain's own in an unpaired batch, and is recoloured strongly."""
+    def batch(self, paired: bool, rng: np.random.Generator, device: torch.device) -> Batch:
         recipe = self.recipe
         side, turns = recipe.tile_px, recipe.turns
         if paired:
             both = [self._pair(rng) for _ in range(recipe.batch)]
         else:
             both = []
-            for source in draw(other_he or self.train.he, recipe.batch, rng):
+            for source in draw(self.train.he, recipe.batch, rng):
                 partners = self._stained_by_case.get(source.case, self.train.stained)
                 partner = partners[rng.integers(len(partners))]
                 both.append(np.concatenate([cut([each], side, rng, turns) for each in (source, partner)]))
         original, stained = (to_images(each, device) for each in np.stack(both, axis=1))
-        jitter = OTHER_JITTER if other_he else recipe.colour_jitter
-        he = recolour(original, jitter) if jitter else original
+        he = recolour(original, recipe.colour_jitter) if recipe.colour_jitter else original
         return Batch(he, original, stained, paired, torch.tensor(self.glass_rgb, device=device) / 127.5 - 1)
 
 
@@ -111,7 +101,5 @@ class Data:
     def __init__(self, recipe: Recipe) -> None:
         self.stains = [StainData(stain, recipe) for stain in recipe.stains]
         splits = [(each.train, each.val) for each in self.stains]
-        splits += [read_splits(folder, recipe) for folder in (*recipe.further_he, *recipe.further_stained)]
-        self.he = [source for train, _ in splits for source in train.he]
-        self.held_out_he = [source for _, val in splits for source in val.he]
-        self.stained = [source for train, _ in splits for source in train.stained]
+        self.pictures = Pictures.of(splits, [1] * len(splits), recipe)
+        self.he = self.pictures.he.sources

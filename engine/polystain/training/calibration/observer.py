@@ -10,17 +10,17 @@ from torch import Tensor
 from polystain.device import to_bytes, to_images
 from polystain.evaluation.errors import JUDGED_PX
 from polystain.tissue import USUAL_GLASS_RGB, tissue_cells
-from polystain.training.recipe import Recipe
+from polystain.training.optimising import mixed_precision
+from polystain.training.recipe import Run
 from polystain.training.sources import Source, draw
 from polystain.training.tiles import cut
-from polystain.training.trainer import mixed_precision
 
 TILE_PX = 256
 BATCH = 4
 
 
 class Observer:
-    def __init__(self, recipe: Recipe, device: torch.device, sources: Sequence[Source]) -> None:
+    def __init__(self, recipe: Run, device: torch.device, sources: Sequence[Source]) -> None:
         """`sources` tell how large a tile can be."""
         self.device = device
         self.autocast = mixed_precision(recipe, device)

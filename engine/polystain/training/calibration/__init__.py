@@ -1,0 +1,1 @@
+"""Thresholds and scales, from held-out tissue."""

@@ -1,0 +1,1 @@
+"""Training decoders that paint a stain, as the papers do."""

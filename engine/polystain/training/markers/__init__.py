@@ -1,0 +1,1 @@
+"""Training decoders that find a marker, from which a DAB picture is composed."""

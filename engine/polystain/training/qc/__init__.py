@@ -1,0 +1,1 @@
+"""Training the networks that check a slide before it is stained."""
