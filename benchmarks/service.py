@@ -29,7 +29,7 @@ def stain(service: Service, slide: Path, fields: dict, out: Path | None = None) 
     job = service.run(slide, **fields)
     if out:
         with Client(service.url, KEY) as client:
-            client.download(job, out)
+            client.download(client.job(job["id"]), out)
     return job
 
 

@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from polystain.report import Report
 from polystain_app.cli.console import print_error, progress_bar
 from polystain_app.cli.remote import LOCAL_URL
 from polystain_app.cli.staining import summary
@@ -34,15 +33,15 @@ def demo(
             del os.environ[name]
     key = _new_key(Settings.load(data))
     with _service(data) as url, progress_bar() as progress, Client(url, key, progress) as client:
-        stains = client.stains(None)
+        stains = [stain.name for stain in client.model().stains]
         print(f"The service is up at {url}. Sending the slide, for {', '.join(stains)}.", flush=True)
-        fields = {"stains": stains, "mpp": mpp, "metadata": {"accession": "demo"}}
-        job = client.wait(client.submit(slide, fields, again=True))
-        if job["error"]:
-            raise PolystainError(**job["error"])
+        job = client.wait(client.submit(slide, stains, again=True, mpp=mpp, metadata={"accession": "demo"}))
+        if job.error:
+            raise PolystainError(job.error.code, job.error.detail)
         client.download(job, out)
 
-    report = Report.parse(job["report"])
+    assert job.report and job.viewer_url
+    report = job.report
     print(f"\n{summary(report)}")
     preview = next(file.name for file in report.files if file.kind == "preview")
     print(
@@ -50,7 +49,7 @@ def demo(
         f"Results: {out}",
         f"Preview: {out / preview}",
         f"\nThe service has stopped. `make serve` (polystain serve --data {data}) opens the same job in the browser:",
-        f"  {LOCAL_URL}{job['viewer_url'].removeprefix(url)}",
+        f"  {LOCAL_URL}{job.viewer_url.removeprefix(url)}",
         f"To send more slides, open {LOCAL_URL} and enter this API key:",
         f"  {key}",
         sep="\n",

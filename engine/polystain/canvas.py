@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from polystain.geometry import Region
 from polystain.inference.route import CONTEXT_PX, Piece
 from polystain.maps import NOT_STAINED_RGB
+from polystain.positive import MASK_PX, positive_mask
 from polystain.tissue import tissue_cells
 from polystain.trust.signals import CellMaps
 from polystain_models.calibration import FAULTS
@@ -77,8 +78,10 @@ class Canvas:
             if cells.unreadable.any():
                 target[_per_pixel(cells.unreadable).view(bool)] = NOT_STAINED_RGB
 
-    def whole_cells(self, stain: str) -> NDArray[np.uint8]:
-        return self._images[stain]
+    def positive(self, stain: str) -> NDArray[np.bool_]:
+        """For each square of MASK_PX, of the tissue alone."""
+        tissue = self.tissue.repeat(CELL_PX // MASK_PX, 0).repeat(CELL_PX // MASK_PX, 1)
+        return positive_mask(self._images[stain]) & tissue
 
     def picture(self, stain: str | None) -> NDArray[np.uint8]:
         """A stain, or without one the H&E."""

@@ -54,8 +54,12 @@ class Plan(Record):
     """Both from the sample. What it withholds is never stained; on the rest, the whole tissue has the last word."""
     outputs: tuple[Output, ...]
     parts: tuple[Part, ...]
+    complete: bool
+    """Whether they hold all the tissue. Those of a large slide that is refused don't."""
     study: str
     """Random. It puts all of a job's DICOM series into one study."""
+    filing: dict[str, str]
+    """The DICOM attributes that put the result with its patient, if that was asked for."""
     seconds: float
 
     def view(self, slide: Slide) -> View:

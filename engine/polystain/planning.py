@@ -10,8 +10,10 @@ from polystain import maps
 from polystain.geometry import Size
 from polystain.inference.networks import Networks
 from polystain.options import StainOptions
+from polystain.outputs.filing import filing
 from polystain.outputs.layers import GLASS, Layer
 from polystain.plan import Output, Part, Plan, Tick
+from polystain.positive import MASK_PX
 from polystain.preview import PANEL_PX
 from polystain.report import DeviationReport, FileKind, ModelReport
 from polystain.screening import screen
@@ -23,7 +25,7 @@ from polystain.trust.confidence import basis
 from polystain.trust.verdicts import Limits, require_readable, wrong_scale
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import CELL_PX, Manifest, Stain
+from polystain_models.manifest import CELL_PX, Manifest, Stain, file_stem
 
 SHARED_PART_PX = 2048
 WINDOWS_PART_PX = 4096
@@ -65,7 +67,8 @@ def make_plan(
     tiling = Tiling.choose(manifest, options)
     parts = _parts(view.size, found, part_px or (SHARED_PART_PX if tiling.shared else WINDOWS_PART_PX))
     reasons = qc.reasons
-    if not delivered and len(parts) > REJECTED_PARTS:
+    complete = bool(delivered) or len(parts) <= REJECTED_PARTS
+    if not complete:
         parts = [parts[i] for i in np.linspace(0, len(parts) - 1, REJECTED_PARTS).astype(int)]
         reasons += ("The QC map shows a sample of this slide's tissue.",)
     band = manifest.calibration.deviation_band if manifest.calibration else None
@@ -74,7 +77,7 @@ def make_plan(
         model=ModelReport(
             name=manifest.name, version=manifest.version, sha256=bundle.sha256, trained=manifest.trained
         ),
-        options=options,
+        options=options.model_copy(update={"stains": tuple(stain.name for stain in stains)}),
         slide=slide,
         mpp=manifest.mpp,
         size=view.size,
@@ -85,7 +88,9 @@ def make_plan(
         stains=tuple(reports),
         outputs=tuple(_outputs(manifest, delivered, view.size, found.glass_rgb, with_he)),
         parts=tuple(parts),
+        complete=complete,
         study=uuid.uuid4().hex,
+        filing=filing(options, view.slide.reader.path),
         seconds=time.monotonic() - started,
     )
 
@@ -108,18 +113,23 @@ def _outputs(
             mpp=manifest.mpp * reduction,
             background=background,
             lossless=lossless,
+            is_mask=kind == "positive",
         )
         return Output(
             kind=kind, stain=stain, layer=layer, reduction=reduction, delivered=with_he or kind != "he"
         )
 
     def cell_map(kind: FileKind, stain: str | None) -> Output:
-        name = f"VIRTUAL-{stain}-{kind}" if stain else f"INPUT-{kind}"
+        name = f"VIRTUAL-{file_stem(stain)}-{kind}" if stain else f"INPUT-{kind}"
         return picture(kind, stain, name, maps.GLASS_RGB if kind == "heatmap" else (GLASS,), CELL_PX)
 
     outputs = []
     for stain in stains:
-        outputs.append(picture("stain", stain.name, f"VIRTUAL-{stain.name}", stain.glass_rgb))
+        outputs.append(picture("stain", stain.name, f"VIRTUAL-{file_stem(stain.name)}", stain.glass_rgb))
+        if stain.judged_by == "dab":
+            outputs.append(
+                picture("positive", stain.name, f"VIRTUAL-{file_stem(stain.name)}-positive", (0,), MASK_PX)
+            )
         if basis(manifest, stain):
             outputs += [cell_map(kind, stain.name) for kind in ("confidence", "realism", "heatmap")]
     if manifest.he_discriminator:

@@ -1,81 +1,135 @@
 """report.json: what was made, from what, and how far to trust it. It holds geometry only, never a name."""
 
 from collections.abc import Sequence
-from typing import Literal
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
 
 from polystain.geometry import Region
 from polystain.slides.info import SlideInfo
 from polystain_models.manifest import StainKind
-from polystain_models.schema import Record
+from polystain_models.schema import Written
 
 REPORT_FILE = "report.json"
 
-FileKind = Literal["stain", "confidence", "realism", "heatmap", "he", "preview", "regions"]
+FileKind = Literal["stain", "confidence", "realism", "heatmap", "positive", "he", "preview", "regions"]
 Cause = Literal["tissue", "colour", "scale", "qc"]
 
 
-class ModelReport(Record):
+class Software(Written):
+    name: str
+    version: str
+
+
+class ModelReport(Written):
     name: str
     version: str
     sha256: str
+    """Identifies every weight and threshold."""
     trained: bool
+    """False for random weights, whose pictures mean nothing."""
 
 
-class TilingReport(Record):
+class TilingReport(Written):
     window: int
+    """The side of a window, in the model's pixels."""
     overlap: float
+    """Of neighbouring windows."""
     shared: bool
+    """Whether the windows shared their work."""
 
 
-class DeviationReport(Record):
-    """The multi-staining paper's QC statistic: the standard deviation of each sampled tile's realism map."""
+class DeviationReport(Written):
+    """The multi-staining paper's QC statistic. It decides nothing."""
 
     tiles: tuple[float, ...]
+    """The standard deviation of each sampled tile's realism map."""
     accepted_band: tuple[float, float] | None
+    """Holds 95% of clean tiles."""
 
 
-class QcReport(Record):
+class QcReport(Written):
     verdict: Literal["pass", "warn", "fail"]
+    """Whether the slide is clean H&E. `fail` withholds every stain, unless `qc` was `warn`."""
     tissue_mm2: float
+    """The area of the tissue."""
     flagged_fraction: float
+    """The share of the tissue that has a fault, such as blur or ink."""
     unreadable_fraction: float = 0.0
+    """The share of the tissue that could not be decoded."""
     reasons: tuple[str, ...]
+    """Each fault, and what to do about it."""
     deviation: DeviationReport | None = None
     lamp_rgb: tuple[int, int, int] | None = None
     """The colour of the glass, where the slide was corrected for it."""
 
 
-class StainReport(Record):
+class StainReport(Written):
     name: str
     kind: StainKind
     verdict: Literal["ok", "unfamiliar", "unchecked"]
+    """`unfamiliar`: don't trust it on this slide. `unchecked`: its model has no way to tell."""
     withheld: bool
+    """Whether its files were left out because of the verdict."""
     cause: Cause | None = None
+    """Why the verdict is not `ok`."""
     reason: str | None = None
+    """The cause in words, and what to do."""
     unfamiliar_fraction: float | None = None
+    """The share of the tissue on which the stain can't be trusted."""
     mean_confidence: float | None
+    """Over the tissue, from 0 to 1."""
     confidence_basis: tuple[str, ...]
+    """The signals behind its confidence. Only with `predicted_error` is that the chance of being right."""
+    positive_mm2: float | None = None
+    """For an antibody drawn as DAB: the area that the virtual stain shows as positive."""
+    positive_fraction: float | None = None
+    """That area's share of the tissue."""
 
 
-class FileReport(Record):
+class FileReport(Written):
     name: str
     kind: FileKind
     stain: str | None
+    """Null for a file about the H&E, or about all stains."""
     bytes: int
     sha256: str
     mpp: float | None
+    """Its µm/px, if it is an image of the slide."""
 
 
-class Report(Record):
+class Report(Written):
     synthetic: Literal[True] = True
+    """Every stain is computed from the H&E, and none is for diagnosis."""
+    software: Software | None = None
+    """Null in results of release 0.1.0, as are `created_at` and `options`."""
+    created_at: datetime | None = None
+    """When the result was made."""
     model: ModelReport
+    options: dict[str, Any] | None = None
+    """What was asked for."""
     slide: SlideInfo
     region: Region | None = None
+    """The part of the slide that was stained, in its full-resolution pixels. Null for all of it."""
     tiling: TilingReport
     qc: QcReport
     stains: tuple[StainReport, ...]
     files: tuple[FileReport, ...]
     seconds: dict[str, float]
+    """What each step took."""
+
+    @classmethod
+    def read(cls, folder: Path) -> "Report | None":
+        """None if the folder holds no report of ours."""
+        try:
+            return cls.model_validate_json((folder / REPORT_FILE).read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    @property
+    def source(self) -> tuple[str | None, int]:
+        """What it was made from: the slide's fingerprint, and the scene."""
+        return self.slide.fingerprint, self.slide.scene or 1
 
     @property
     def rejection(self) -> str | None:

@@ -13,7 +13,7 @@ from polystain.inference.networks import Networks
 from polystain.inference.route import CONTEXT_PX, Piece
 from polystain.slides.view import View
 from polystain.tissue import SQUARE_PX, Survey
-from polystain.trust.scale import likeliest_other, scale_votes
+from polystain.trust.scale import scale_votes, true_scale
 from polystain.trust.signals import INPUT_REALISM, INPUT_SCALE
 from polystain.trust.tally import Tally
 from polystain.trust.verdicts import Limits
@@ -67,13 +67,12 @@ def screen(
         )
 
     def summed(looks: list[_Look]) -> Sample:
-        scale, chance = likeliest_other([each.votes for each in looks])
-        limit = manifest.calibration.wrong_scale_above if manifest.calibration else None
+        scale_limits = manifest.calibration.wrong_scale_above if manifest.calibration else None
         return Sample(
             Tally.total([each.tally for each in looks]),
             0 if len(looks) == len(everywhere) else SAMPLING_ERROR,
             tuple(each.deviation for each in looks if each.deviation is not None),
-            scale if limit is not None and chance > limit else 1,
+            true_scale([each.votes for each in looks], scale_limits),
         )
 
     everywhere = tissue_tiles(view, survey)

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from polystain.assembly import assemble
 from polystain.canvas import plain
+from polystain.cohort.entries import Entry, list_entries
+from polystain.cohort.run import run_cohort
+from polystain.cohort.summary import Outcome
 from polystain.concluding import conclude
 from polystain.device import choose_device, fastest_dtype
-from polystain.geometry import Region
 from polystain.inference.networks import Networks
-from polystain.options import OutputFormat, StainOptions
+from polystain.options import StainOptions
 from polystain.outputs.pyramid import check_format
 from polystain.plan import PARTS_AT_ONCE, Plan, Progress, Tick
 from polystain.planning import make_plan
@@ -73,27 +75,14 @@ class Stainer:
         stains: Sequence[str],
         out: str | Path,
         *,
-        mpp: float | None = None,
-        overlap: float = 0.6,
-        tiling: Literal["auto", "windows"] = "auto",
-        region: Region | Sequence[int] | str | None = None,
-        qc: Literal["reject", "warn"] = "reject",
-        format: OutputFormat = "tiff",
         progress: Progress = lambda stage, share: None,
         cancel: Callable[[], bool] = lambda: False,
+        **fields: Any,
     ) -> Report:
-        """Stain a slide into the folder `out`, in the stages `qc`, `staining` and `writing`. Once `cancel` returns
-        true, it raises `canceled`. Any error leaves `out` as it was, but `qc_rejected`, which leaves the report
-        and the QC map."""
+        """Stain a slide into the folder `out`, in the stages `qc`, `staining` and `writing`. `fields` are those of
+        `StainOptions`. Once `cancel` returns true, it raises `canceled`. Any error leaves `out` as it was, but
+        `qc_rejected`, which leaves the report and the QC map."""
         started = time.monotonic()
-        fields = {
-            "mpp": mpp,
-            "overlap": overlap,
-            "tiling": tiling,
-            "region": region,
-            "qc": qc,
-            "format": format,
-        }
         options = StainOptions.parse({"stains": stains} | fields)
         self.bundle.manifest.select(options.stains)
 
@@ -105,7 +94,7 @@ class Stainer:
 
             return tick
 
-        with open_slide(Path(slide), options.mpp) as opened, draft_folder(Path(out)) as draft:
+        with open_slide(Path(slide), options.mpp, options.scene) as opened, draft_folder(Path(out)) as draft:
             plan = self.plan(opened, options, tick=report_on("qc", 0, _QC_SHARE))
             with tempfile.TemporaryDirectory(dir=draft) as scratch:
                 files = [Path(scratch) / str(index) for index in range(len(plan.parts))]
@@ -119,11 +108,32 @@ class Stainer:
             raise PolystainError("qc_rejected", report.rejection)
         return report
 
+    def stain_cohort(
+        self,
+        inputs: Sequence[str | Path],
+        stains: Sequence[str],
+        out: str | Path,
+        *,
+        again: bool = False,
+        tell: Callable[[str], None] = lambda line: None,
+        **fields: Any,
+    ) -> list[Outcome]:
+        """Stain slides, folders of them and tables of them, each into its own folder under `out`."""
+        options = StainOptions.parse({"stains": stains} | fields)
+        names = [stain.name for stain in self.bundle.manifest.select(options.stains)]
+        entries = list_entries([Path(each) for each in inputs], options, Path(out))
+
+        def make(entry: Entry, folder: Path) -> None:
+            self.stain(entry.slide, out=folder, **dict(entry.options))
+
+        return run_cohort(entries, names, self.bundle.sha256, Path(out), make, again, tell)
+
     def plan(
         self, slide: Slide, options: StainOptions, with_he: bool = False, tick: Tick = lambda share: None
     ) -> Plan:
         """Find the tissue and screen it. `with_he` also delivers the H&E as the model saw it."""
         check_format(options.format)
+        options.check_slide(slide.info)
         stains = self.bundle.manifest.select(options.stains)
         screener = Networks.load(self.bundle, stains, self.device, self._dtype, qc_only=True)
         view = View(slide, self.bundle.manifest.mpp, options.region)
@@ -136,34 +146,18 @@ class Stainer:
         self._part_stainer(slide, plan).write(plan.parts[index].region, path, tick)
 
     def stain_array(
-        self,
-        rgb: NDArray[np.uint8],
-        stains: Sequence[str],
-        *,
-        mpp: float | None = None,
-        overlap: float = 0.6,
-        tiling: Literal["auto", "windows"] = "auto",
-        qc: Literal["reject", "warn"] = "reject",
+        self, rgb: NDArray[np.uint8], stains: Sequence[str], **fields: Any
     ) -> dict[str, NDArray[np.uint8]]:
         """Stain an (h, w, 3) array. The results are at the model's µm/px, under the names that were given.
         There is no report to say that a stain was withheld, so that raises `qc_rejected`."""
-        examined = self.examine_array(rgb, stains, mpp=mpp, overlap=overlap, tiling=tiling, qc=qc)
+        examined = self.examine_array(rgb, stains, **{"qc": "reject"} | fields)
         return {name: each.image for name, each in examined.items()}
 
     def examine_array(
-        self,
-        rgb: NDArray[np.uint8],
-        stains: Sequence[str],
-        *,
-        mpp: float | None = None,
-        overlap: float = 0.6,
-        tiling: Literal["auto", "windows"] = "auto",
-        qc: Literal["reject", "warn"] = "warn",
+        self, rgb: NDArray[np.uint8], stains: Sequence[str], **fields: Any
     ) -> dict[str, Examined]:
-        """`stain_array`, with each stain's verdict and maps, which are 0 on glass."""
-        options = StainOptions.parse(
-            {"stains": stains, "mpp": mpp, "overlap": overlap, "tiling": tiling, "qc": qc}
-        )
+        """`stain_array`, with each stain's verdict and maps, which are 0 on glass. So `qc` is `warn` by default."""
+        options = StainOptions.parse({"stains": stains, "qc": "warn"} | fields)
         slide = array_slide(rgb, options.mpp)
         plan = self.plan(slide, options)
         _require_delivered(plan.qc, plan.stains)
@@ -175,12 +169,15 @@ class Stainer:
         stainer, tallies = self._part_stainer(slide, plan), []
         for part in plan.parts:
             canvas = stainer.paint(part.region, lambda share: None)
-            sure, grid = stainer.confidences(canvas), part.region.reduced(CELL_PX).slices
-            tallies.append(stainer.tally(canvas, sure))
+            measures, grid = stainer.measure(canvas), part.region.reduced(CELL_PX).slices
+            tallies.append(measures.tally)
             for name, image in images.items():
                 image[part.region.slices] = canvas.picture(name)
             for name, both in maps.items():
-                both[:, *grid] = np.stack([sure[name], canvas.maps[Signal(name, "realism")]]) * canvas.tissue
+                both[:, *grid] = (
+                    np.stack([measures.confidence[name], canvas.maps[Signal(name, "realism")]])
+                    * canvas.tissue
+                )
         checked, reports = conclude(plan, Tally.total(tallies))
         _require_delivered(checked, reports)
         results = {}

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -10,21 +11,30 @@ from numpy.typing import NDArray
 
 from polystain import maps
 from polystain.canvas import Canvas
-from polystain.findings import Findings, find_doubts
+from polystain.findings import Findings
 from polystain.geometry import Region
 from polystain.inference.blocks import SharedRoute
 from polystain.inference.networks import Networks
 from polystain.inference.windows import WindowRoute
 from polystain.outputs.parts import PartWriter
 from polystain.plan import Output, Plan, Tick
-from polystain.positive import positive_mask
+from polystain.positive import MASK_PX
 from polystain.preview import telling_place
 from polystain.slides.view import View
 from polystain.trust.confidence import confidence
 from polystain.trust.input_qc import quality
 from polystain.trust.signals import CellMap, Signal
 from polystain.trust.tally import Tally
-from polystain_models.manifest import Manifest
+from polystain_models.manifest import CELL_PX, Manifest
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Of one part, by stain."""
+
+    confidence: dict[str, CellMap]
+    positive: dict[str, NDArray[np.bool_]]
+    tally: Tally
 
 
 class PartStainer:
@@ -52,29 +62,29 @@ class PartStainer:
             if reports[stain.name].confidence_basis
         }
 
-    def tally(self, canvas: Canvas, sure: dict[str, CellMap]) -> Tally:
+    def measure(self, canvas: Canvas) -> Measures:
+        sure = self.confidences(canvas)
+        masks = {each.name: canvas.positive(each.name) for each in self._stains if each.judged_by == "dab"}
+        sums = {
+            "confidence": {name: float(values[canvas.tissue].sum()) for name, values in sure.items()},
+            "positive": {
+                name: np.count_nonzero(mask) * (MASK_PX / CELL_PX) ** 2 for name, mask in masks.items()
+            },
+        }
         tally = Tally.of(self._manifest, self._stains, canvas.maps, canvas.tissue, canvas.unreadable)
-        sums = {name: float(values[canvas.tissue].sum()) for name, values in sure.items()}
-        return tally.model_copy(update={"confidence": sums})
+        return Measures(sure, masks, tally.model_copy(update=sums))
 
     def write(self, part: Region, path: Path, tick: Tick) -> None:
         started = time.monotonic()
         canvas = self.paint(part, tick)
-        sure = self.confidences(canvas)
-        tally = self.tally(canvas, sure)
-        masks = [
-            positive_mask(canvas.whole_cells(each.name)) for each in self._stains if each.judged_by == "dab"
-        ]
-        place, merit = telling_place(canvas.tissue, masks[0] if masks else None)
-        doubts = [
-            each
-            for name, values in sure.items()
-            for each in find_doubts(self._route.view, name, part, values, canvas.tissue)
-        ]
+        measures = self.measure(canvas)
+        place, merit = telling_place(canvas.tissue, next(iter(measures.positive.values()), None))
         with PartWriter(path) as writer:
 
             def add(output: Output) -> None:
-                writer.add(output.layer, part.reduced(output.reduction), self._pixels(output, canvas, sure))
+                writer.add(
+                    output.layer, part.reduced(output.reduction), self._pixels(output, canvas, measures)
+                )
                 if output.kind in ("stain", "he"):
                     writer.close_up(
                         output.layer, np.ascontiguousarray(canvas.picture(output.stain)[place.slices])
@@ -83,11 +93,11 @@ class PartStainer:
             for _ in self._route.lanes.map(add, self._plan.outputs):
                 pass
             findings = Findings(
-                tally=tally, doubts=tuple(doubts), close_up_merit=merit, seconds=time.monotonic() - started
+                tally=measures.tally, close_up_merit=merit, seconds=time.monotonic() - started
             )
             writer.note(findings.model_dump_json().encode())
 
-    def _pixels(self, output: Output, canvas: Canvas, sure: dict[str, CellMap]) -> NDArray[np.uint8]:
+    def _pixels(self, output: Output, canvas: Canvas, measures: Measures) -> NDArray[np.uint8]:
         if output.kind in ("stain", "he"):
             picture = canvas.picture(output.stain)
             if output.reduction == 1:
@@ -96,11 +106,16 @@ class PartStainer:
             return np.asarray(
                 cv2.resize(picture, (size.width, size.height), interpolation=cv2.INTER_AREA), np.uint8
             )
+        if output.kind == "positive" and output.stain:
+            inside = canvas.part.size.reduced(MASK_PX).region
+            return measures.positive[output.stain][inside.slices].view(np.uint8) * np.uint8(255)
         if output.kind == "realism":
             values = canvas.maps[Signal(output.stain, "realism")]
         else:
             values = (
-                sure[output.stain] if output.stain else quality(canvas.maps, self._plan.limits.calibration)
+                measures.confidence[output.stain]
+                if output.stain
+                else quality(canvas.maps, self._plan.limits.calibration)
             )
         levels = maps.encode(values, canvas.tissue, canvas.unreadable)
         return maps.colour(levels) if output.kind == "heatmap" else levels

@@ -22,8 +22,8 @@ class InputCalibration(Record):
     """Ink or blur on part of a slide leaves the rest usable. Another stain doesn't, so less of it refuses."""
     colour_share: float = 1.0
     """With more of it far too weakly or strongly stained, every stain is unfamiliar."""
-    wrong_scale_above: float | None = None
-    """The µm/px is wrong if the scale gauge gives half or double a higher chance than this."""
+    wrong_scale_above: tuple[float, float] | None = None
+    """The true µm/px is half, or double, the stated one if the scale gauge gives that a higher chance than this."""
 
 
 class StainCalibration(Record):

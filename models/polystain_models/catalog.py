@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import Protocol
 
 from polystain_models.bundle import MANIFEST_FILE, Bundle
 from polystain_models.errors import PolystainError
@@ -26,8 +27,16 @@ def folder_for(manifest: Manifest) -> Path:
     return models_dir() / label(manifest).casefold()
 
 
-def label(manifest: Manifest) -> str:
-    return f"{manifest.name}@{manifest.version}"
+class Versioned(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def version(self) -> str: ...
+
+
+def label(model: Versioned) -> str:
+    return f"{model.name}@{model.version}"
 
 
 def unreadable() -> dict[Path, PolystainError]:

@@ -1,6 +1,9 @@
 """What a bundle's manifest.json holds. Free of torch, so the gateway can read it."""
 
-from collections.abc import Iterable
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,9 +18,33 @@ CELL_PX = 16
 WHITE = 243
 """The grey level of glass, once a slide's lamp is corrected."""
 
-# These names become file names and URL segments.
+# A model's name and version become a folder's name.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]{0,63}$")]
-StainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._+ -]{0,38}[A-Za-z0-9+])?$")]
+
+
+def file_stem(stain: str) -> str:
+    """A stain's name as it can stand in a file's name or a URL on any system: α-SMA becomes alpha-SMA."""
+    letters = (each for each in unicodedata.normalize("NFKD", stain) if not unicodedata.combining(each))
+    spelt = (
+        unicodedata.name(each).rpartition(" ")[2].lower() if "GREEK" in unicodedata.name(each, "") else each
+        for each in letters
+    )
+    stem = re.sub(r"[^A-Za-z0-9._+ -]", "_", "".join(spelt)).strip("._ -")
+    return stem if stem[:1].isalnum() else f"stain-{zlib.crc32(stain.encode()):08x}"
+
+
+def same_name(name: str) -> str:
+    """Equal for the ways in which people type one name."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def check_distinct(stains: Sequence[str]) -> None:
+    stems = [file_stem(stain).replace(" ", "_").casefold() for stain in stains]
+    if len(set(stems)) < len(stems):
+        raise ValueError("two stains have the same name, or would have the same file name")
+
+
+StainName = Annotated[str, Field(pattern=r"^\w([\w.+/()&' -]{0,38}[\w+)])?$")]
 StainKind = Literal["antibody", "histochemical"]
 Judge = Literal["dab", "colour"]
 Settings = dict[str, bool | int | str]
@@ -85,10 +112,10 @@ class Manifest(Record):
 
     def select(self, names: Iterable[str]) -> tuple[Stain, ...]:
         """The named stains, whatever their letter case, in the order given and once each."""
-        known = {stain.name.casefold(): stain for stain in self.stains}
+        known = {same_name(stain.name): stain for stain in self.stains}
         chosen = {}
         for name in names:
-            stain = known.get(name.strip().casefold())
+            stain = known.get(same_name(name))
             if stain is None:
                 valid = ", ".join(each.name for each in self.stains)
                 raise PolystainError(

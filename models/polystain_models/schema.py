@@ -25,3 +25,9 @@ class Record(BaseModel):
                 for e in error.errors()
             ]
             raise PolystainError(code, "; ".join(faults)) from None
+
+
+class Written(Record):
+    """What Polystain writes and other programs read. Later releases add fields, so unknown ones are passed over."""
+
+    model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)

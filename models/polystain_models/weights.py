@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import Manifest, Name, Part, Stain, StainName
+from polystain_models.manifest import Manifest, Name, Part, Stain, StainName, check_distinct, file_stem
 from polystain_models.networks.base import Network
 from polystain_models.networks.registry import ARCHITECTURES, build
 from polystain_models.schema import Record
@@ -29,8 +29,7 @@ class Identity(Record):
     @field_validator("stains")
     @classmethod
     def _names_differ(cls, stains: tuple[str, ...]) -> tuple[str, ...]:
-        if len({_file_stem(stain).casefold() for stain in stains}) < len(stains):
-            raise ValueError("a name is given twice")
+        check_distinct(stains)
         return stains
 
 
@@ -57,7 +56,8 @@ def save_part(folder: Path, role: str, network: Network) -> Part:
     """`role` names the file: `encoder`, or `PAS.decoder`."""
     tensors = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
     content = safetensors.torch.save(tensors)
-    file = f"{_file_stem(role)}.safetensors"
+    stain, dot, job = role.rpartition(".")
+    file = f"{stain and file_stem(stain).replace(' ', '_')}{dot}{job}.safetensors"
     with (folder / file).open("xb") as stream:
         stream.write(content)
     digest = hashlib.sha256(content).hexdigest()
@@ -130,7 +130,3 @@ def _writing(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise PolystainError("invalid_field", f"{folder} can't be written: {error.strerror}") from error
-
-
-def _file_stem(role: str) -> str:
-    return role.replace(" ", "_")

@@ -34,7 +34,7 @@ def test_the_report_lists_exactly_the_files_that_were_written(result):
     for file in report.files:
         assert hashlib.sha256((out / file.name).read_bytes()).hexdigest() == file.sha256
     assert {(file.kind, file.stain) for file in report.files} == {
-        *((kind, "panCK") for kind in ("stain", "confidence", "realism", "heatmap")),
+        *((kind, "panCK") for kind in ("stain", "confidence", "realism", "heatmap", "positive", "regions")),
         *((kind, None) for kind in ("realism", "heatmap", "preview", "regions")),
     }
 
@@ -155,22 +155,6 @@ def test_the_library_and_the_command_refuse_alike_and_leave_nothing(bad_input, t
     assert refusal.value.code == code
     assert (done.returncode, done.stderr) == (1, f"error: {refusal.value}\n")
     assert not (tmp_path / "out").exists()
-
-
-def test_one_bad_slide_does_not_stop_the_rest_and_equal_names_get_a_folder_each(
-    small_bundle, tmp_path, solid
-):
-    slides = [tmp_path / folder / "HE.png" for folder in "abc"]
-    for slide in slides:
-        slide.parent.mkdir()
-        Image.fromarray(solid(200, 150)).save(slide)
-    slides[1].write_text("not a slide")
-    done = polystain(
-        "run", *slides, "--model", small_bundle, "--stains", "a", "--mpp", 1, "-o", tmp_path / "out", "--json"
-    )
-    assert done.returncode == 1
-    assert ["report" in each for each in json.loads(done.stdout)] == [True, False, True]
-    assert sorted(folder.name for folder in (tmp_path / "out").iterdir()) == ["HE", "HE-3"]
 
 
 def test_help_leaves_torch_unloaded():

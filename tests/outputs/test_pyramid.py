@@ -26,7 +26,7 @@ from polystain.outputs.layers import Layer
 from polystain.outputs.parts import PartWriter, read_note
 from polystain.outputs.provenance import NOTICE, read_provenance
 from polystain.outputs.pyramid import check_format, overview, write_layer
-from polystain.outputs.regions import DoubtfulRegion, write_geojson
+from polystain.outputs.regions import Outline, write_geojson
 from tests.slides import samples
 from tests.slides.samples import GLASS, difference
 
@@ -75,7 +75,6 @@ def test_every_level_equals_halving_the_whole_image(tmp_path_factory, width, hei
     pixels[height // 3 :, : width // 2] = 0
     (path,) = write_layer(layer, iter(write_parts(folder, layer, pixels, side)), folder, format, {})
     with tifffile.TiffFile(path) as file:
-        assert file.is_bigtiff
         for level in file.series[0].levels:
             assert (level.keyframe.imagelength, level.keyframe.imagewidth) == pixels.shape[:2]
             assert (level.asarray().reshape(pixels.shape) == pixels).all()
@@ -228,8 +227,20 @@ def test_a_damaged_part_is_noticed_and_leaves_no_file(tmp_path, parts, format):
 
 
 def test_doubtful_regions_are_closed_rings_with_a_class_and_a_confidence(tmp_path):
-    write_geojson(tmp_path / "a", [DoubtfulRegion(Region(10, 20, 30, 40), "PAS", np.float32(0.25))])
+    ring = np.array([(10, 20), (40, 20), (40, 60), (10, 60)], float)
+    write_geojson(tmp_path / "a", [Outline("Doubtful", "PAS", "ok", [ring], {"confidence": 0.25})])
     (feature,) = json.loads((tmp_path / "a").read_text())["features"]
     assert feature["geometry"]["coordinates"] == [[[10, 20], [40, 20], [40, 60], [10, 60], [10, 20]]]
     assert feature["properties"]["classification"]["name"] == "Doubtful virtual PAS"
     assert feature["properties"]["measurements"] == {"confidence": 0.25}
+
+
+@pytest.mark.parametrize("format", ["tiff", "ome-tiff"])
+def test_only_a_file_past_4_gb_is_bigtiff_and_it_holds_the_same(tmp_path, parts, format, monkeypatch):
+    found = []
+    for limit_bytes in (tiff.CLASSIC_BYTES, 0):
+        monkeypatch.setattr(tiff, "CLASSIC_BYTES", limit_bytes)
+        with tifffile.TiffFile(*write_layer(STAIN, parts, tmp_path, format, PROVENANCE)) as file:
+            found.append((file.is_bigtiff, [level.asarray().tobytes() for level in file.series[0].levels]))
+    assert [big for big, _ in found] == [False, True]
+    assert found[0][1] == found[1][1] and len(found[0][1]) == STAIN.level_count

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polystain.slides import packing
 from polystain_app.gateway.file_routes import byte_range
 from polystain_models.errors import PolystainError
-from polystain_worker import packing
 from polystain_worker.job_request import JobRequest
 from polystain_worker.settings import Settings
 

@@ -8,6 +8,7 @@ from functools import cache
 import cv2
 import imagecodecs
 import numpy as np
+import pydicom
 import tifffile
 from PIL import Image
 
@@ -218,3 +219,52 @@ def zip_bomb(path):
         file.writestr("slide.tif", bytes(1 << 20))
         file.getinfo("slide.tif").file_size = 3 << 30
     return path
+
+
+def ome(path, *images, names=None, mpp=1.0):
+    """Each image is its samples and their axes. Those that are tiled get a second level."""
+    with tifffile.TiffWriter(path, ome=True) as file:
+        for index, (pixels, axes, *more) in enumerate(images):
+            facts = {"axes": axes, "PhysicalSizeX": mpp, "PhysicalSizeY": mpp} | (more[0] if more else {})
+            facts |= {"Name": names[index]} if names else {}
+            rgb = axes.endswith("S")
+            options = {"photometric": "rgb" if rgb else "minisblack", "tile": (64, 64), "compression": "zlib"}
+            file.write(pixels, metadata={k: v for k, v in facts.items() if v}, subifds=1, **options)
+            file.write(pixels[..., ::2, ::2, :] if rgb else pixels[..., ::2, ::2], subfiletype=1, **options)
+    return path
+
+
+def ome_zarr(folder, *scenes, version=2, mpp=1.0):
+    """As bioformats2raw writes it, if there are several scenes. Each is (planes, height, width, 3)."""
+    import zarr
+
+    root = zarr.open_group(folder, mode="w", zarr_format=version)
+    for number, planes in enumerate(scenes):
+        group = root.create_group(str(number)) if len(scenes) > 1 else root
+        for level in (0, 1):
+            pixels = np.moveaxis(planes, -1, 0)[None, :, :, :: 2**level, :: 2**level]
+            group.create_array(str(level), data=pixels, chunks=(1, 1, 1, 100, 100))
+        image = {
+            "axes": [{"name": name} | ({"unit": "micrometer"} if name in "yx" else {}) for name in "tczyx"],
+            "datasets": [
+                {
+                    "path": str(level),
+                    "coordinateTransformations": [
+                        {"type": "scale", "scale": [1, 1, 1, *[mpp * 2**level] * 2]}
+                    ],
+                }
+                for level in (0, 1)
+            ],
+        }
+        group.attrs.update({"multiscales": [image]} if version == 2 else {"ome": {"multiscales": [image]}})
+    return folder
+
+
+def changed_dicom(folder, rgb, syntax=None, **attributes):
+    for path in dicom(folder, rgb):
+        dataset = pydicom.dcmread(path)
+        for keyword, value in attributes.items():
+            setattr(dataset, keyword, value)
+        dataset.file_meta.TransferSyntaxUID = syntax or dataset.file_meta.TransferSyntaxUID
+        dataset.save_as(path)
+    return folder

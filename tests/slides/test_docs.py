@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from polystain.geometry import Region
-from polystain.outputs.regions import DoubtfulRegion, write_geojson
+from polystain.outputs.regions import Outline, write_geojson
 from tests.data import DEMO_SLIDE, ROOT
 from tests.slides import samples
 
@@ -30,6 +30,10 @@ def run(example, folder, status=0, **variables):
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done.stdout
+
+
+def corners(box):
+    return np.array([(box.x, box.y), (box.right, box.y), (box.right, box.bottom), (box.x, box.bottom)], float)
 
 
 def test_inspect_prints_what_the_page_shows(tmp_path):
@@ -51,7 +55,10 @@ def test_the_qupath_page_puts_regions_on_the_stain(tmp_path):
         assert samples.read_all(results / "VIRTUAL-panCK.tif").rgb.shape[1::-1] == size
         # Whatever the model doubts, a region as large as the stained area must land on the whole stain.
         assert "features" in json.loads((results / "VIRTUAL-doubtful.geojson").read_text())
-        write_geojson(results / "VIRTUAL-doubtful.geojson", [DoubtfulRegion(Region(*area), "panCK", 0.1)])
+        write_geojson(
+            results / "VIRTUAL-doubtful.geojson",
+            [Outline("Doubtful", "panCK", "ok", [corners(Region(*area))], {})],
+        )
         run(move, tmp_path)
         (feature,) = json.loads((results / "VIRTUAL-doubtful-on-stain.geojson").read_text())["features"]
         assert np.allclose(feature["geometry"]["coordinates"][0][::2], [(0, 0), size, (0, 0)], atol=0.5)
@@ -62,13 +69,10 @@ def test_the_cluster_page_stains_each_slide_once(tmp_path):
     (tmp_path / "slides").mkdir()
     samples.holding(tmp_path / "slides" / "a bad.svs", b"")
     shutil.copy(DEMO_SLIDE, tmp_path / "slides" / "b good (2).svs")
-    together, listing, task, summary = examples("cluster.md")
-    run(together, tmp_path, status=1)
-    assert (tmp_path / "all" / "b good (2)" / "VIRTUAL-panCK.tif").exists()
-
-    run(listing, tmp_path)
+    together, task = examples("cluster.md")
+    run(("sh", re.search("`(find .*?)`", (ROOT / "docs/cluster.md").read_text())[1]), tmp_path)
     run(task, tmp_path, status=1, SLURM_ARRAY_TASK_ID="1")
-    assert "Virtual panCK" in run(task, tmp_path, SLURM_ARRAY_TASK_ID="2")
-    assert run(task, tmp_path, SLURM_ARRAY_TASK_ID="2") == ""
-    bad, good = run(summary, tmp_path).splitlines()
-    assert "no result" in bad and re.search(r"\tQC (pass|warn)\tpanCK (ok|unfamiliar|unchecked)$", good)
+    assert "earlier run" not in run(task, tmp_path, SLURM_ARRAY_TASK_ID="2")
+    assert "earlier run" in run(task, tmp_path, SLURM_ARRAY_TASK_ID="2")
+    assert "0 stained, 1 done before, 1 refused" in run(together, tmp_path, status=1)
+    assert (tmp_path / "results" / "b good (2)" / "VIRTUAL-panCK.tif").exists()

@@ -4,20 +4,28 @@ Unless a test names `atlas`, the model is untrained and refuses nothing, so the 
 """
 
 import json
+import re
 import sys
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import cv2
 import imagecodecs
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 
 from polystain import PolystainError, Stainer
 from polystain.maps import NOT_STAINED_RGB
+from polystain.outputs.provenance import read_provenance
+from polystain.positive import brown, stained_places
+from polystain.slides.fingerprint import fingerprint
 from polystain_app.cli.main import main
-from tests.data import reference
+from polystain_models.weights import untrained_bundle
+from tests.data import DEMO_SLIDE, reference
 from tests.service.harness import Service
 from tests.slides import samples
 from tests.slides.samples import difference, holding, picture, svs, tiff, tissue
@@ -54,7 +62,8 @@ def library(small_bundle):
 def command(small_bundle, monkeypatch, capfd):
     def run(path, out, fields):
         options = [
-            f"--{name}={value}" for name, value in ({"model": small_bundle, "stains": "A"} | fields).items()
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in ({"model": small_bundle, "stains": "A"} | fields).items()
         ]
         monkeypatch.setattr(sys, "argv", ["polystain", "run", str(path), f"-o{out}", *options])
         monkeypatch.setattr("signal.signal", lambda *_: None)
@@ -103,6 +112,7 @@ def stain(request, tmp_path_factory):
             raise
         return Result(out)
 
+    run.over_http = request.param == "http"
     return run
 
 
@@ -136,6 +146,16 @@ def mirax_leading_outside(path):
 def mirax_without_data(path):
     samples.mirax(path, tissue(128, 128))
     (path / "scan" / "Index.dat").unlink()
+    return path
+
+
+def planar(rgb):
+    return np.ascontiguousarray(np.moveaxis(rgb, -1, 0))
+
+
+def pickled_zarr(path):
+    header = samples.ome_zarr(path, tissue()[None]) / "0" / ".zarray"
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"compressor": {"id": "pickle"}}))
     return path
 
 
@@ -175,6 +195,32 @@ REFUSED = {
         lambda path: samples.archive(path, {"../a.tif": "x"}),
         "unsupported_format.*outside",
     ),
+    "three fluorescence channels": (
+        lambda path: samples.ome(path, (np.moveaxis(255 - tissue(), 2, 0) // 6, "CYX")),
+        "not_brightfield",
+    ),
+    "bright fluorescence, by its names": (
+        lambda path: samples.ome(
+            path, (planar(tissue()), "CYX", {"Channel": {"Name": ["DAPI", "FITC", "Cy5"]}})
+        ),
+        "not_brightfield",
+    ),
+    "dicom in several planes": (
+        lambda path: samples.changed_dicom(path, tissue(), TotalPixelMatrixFocalPlanes=3),
+        "unsupported_format.*focal planes",
+    ),
+    "dicom in YBR_FULL": (
+        lambda path: samples.changed_dicom(path, tissue(), PhotometricInterpretation="YBR_FULL"),
+        "unsupported_format.*YBR_FULL.*convert",
+    ),
+    **{
+        f"dicom in {name}": (
+            lambda path, uid=uid: samples.changed_dicom(path, tissue(), f"1.2.840.10008.1.2.4.{uid}"),
+            f"unsupported_format.*{name}.*convert",
+        )
+        for name, uid in (("JPEG-LS", 80), ("HTJ2K", 201))
+    },
+    "a zarr that would unpickle": (pickled_zarr, "unsupported_format.*compression"),
     "a zip cut off": (lambda path: samples.cut_off(two_slides(path)), "slide_corrupt"),
 }
 
@@ -204,6 +250,158 @@ def test_every_container_gives_the_same_stain(stain, tmp_path):
         assert result.report["slide"]["colour"] == "as-scanned"
         assert tifffile.TiffFile(result.path(STAIN)).pages.first.iccprofile is None
     assert (result.report["slide"]["offset_x"], result.report["slide"]["offset_y"]) == (640, 1152)
+
+
+def imagej(path, pixels, axes):
+    tifffile.imwrite(path, pixels, imagej=True, resolution=(1, 1), metadata={"axes": axes, "unit": "um"})
+    return path
+
+
+def planes(rgb):
+    return np.stack(
+        [cv2.GaussianBlur(rgb, (0, 0), 3), cv2.GaussianBlur(rgb, (0, 0), 1), rgb, cv2.blur(rgb, (5, 5))]
+    )
+
+
+def with_label_and_overview(path, rgb):
+    label, overview = (
+        (tissue(300, 200), "YXS"),
+        (tissue(64, 100), "YXS", {"PhysicalSizeX": 20, "PhysicalSizeY": 20}),
+    )
+    return samples.ome(path, label, (rgb, "YXS"), overview, names=["label image", "scan", "Image2"])
+
+
+LAYOUTS = {
+    "separate channels": lambda path, rgb: samples.ome(path, (planar(rgb), "CYX")),
+    "blue first": lambda path, rgb: samples.ome(
+        path, (planar(rgb)[::-1], "CYX", {"Channel": {"Name": ["Blue", "Green", "Red"]}})
+    ),
+    "an ImageJ composite": lambda path, rgb: imagej(path, planar(rgb), "CYX"),
+    "focal planes": lambda path, rgb: samples.ome(path, (planes(rgb), "ZYXS")),
+    "focal planes of channels": lambda path, rgb: samples.ome(path, (planar(planes(rgb)), "CZYX")),
+    "focal planes in ImageJ": lambda path, rgb: imagej(path, np.moveaxis(planes(rgb), -1, 1), "ZCYX"),
+    "12 bits": lambda path, rgb: tiff(path, rgb * np.uint16(16), tile=None),
+    "14 bits": lambda path, rgb: tiff(path, rgb * np.uint16(64)),
+    "12-bit channels": lambda path, rgb: samples.ome(path, (planar(rgb) * np.uint16(16), "CYX")),
+    "a label and an overview": with_label_and_overview,
+    "OME-Zarr 0.4": lambda path, rgb: samples.ome_zarr(path, rgb[None]),
+    "OME-Zarr 0.5 with focal planes": lambda path, rgb: samples.ome_zarr(path, planes(rgb), version=3),
+    "a ZIP of OME-Zarr": lambda path, rgb: samples.zipped(
+        path, samples.ome_zarr(path.with_name("a.zarr"), rgb[None])
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_plain_files_result(stain, tmp_path, layout):
+    rgb = tissue(256, 224)
+    result, plain = stain(LAYOUTS[layout](tmp_path / "Jane Roe", rgb)), stain(tiff(tmp_path / "plain", rgb))
+    assert (result.pixels(STAIN) == plain.pixels(STAIN)).all()
+    assert result.report["slide"]["focal_plane"] == (3 if "focal" in layout else None)
+
+
+def two_pages(path, first, second):
+    for rgb in (first, second):
+        tifffile.imwrite(
+            path, rgb, append=True, metadata=None, resolution=(1e4, 1e4), resolutionunit="CENTIMETER"
+        )
+    return path
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda path, *both: samples.ome(
+            path, *((each, "YXS") for each in both), names=["Jane Roe", "John Roe"]
+        ),
+        lambda path, *both: samples.ome_zarr(path, *(each[None] for each in both)),
+        two_pages,
+    ],
+    ids=["OME-TIFF", "OME-Zarr", "pages"],
+)
+def test_no_scene_is_dropped_or_chosen_unasked(stain, tmp_path, build):
+    scenes = tissue(200, 128), tissue(256, 224)[::-1].copy()
+    path = build(tmp_path / "a", *scenes)
+    with pytest.raises(PolystainError, match=r"^scene_ambiguous.*1: 200 × 128 px; 2: 256 × 224 px"):
+        stain(path)
+    with pytest.raises(PolystainError, match=r"^invalid_field.*no scene 3"):
+        stain(path, scene=3)
+    for number, rgb in enumerate(scenes, 1):
+        result = stain(path, scene=number)
+        assert (result.pixels(STAIN) == stain(tiff(tmp_path / "plain", rgb)).pixels(STAIN)).all()
+        assert result.report["slide"]["scene"] == result.report["options"]["scene"] == number
+
+
+def test_the_report_and_each_file_say_what_made_them_and_from_which_slide(stain, tmp_path):
+    path = tiff(tmp_path / "a", cv2.GaussianBlur(tissue(), (0, 0), 3))
+    result = stain(path, qc="warn", model="atlas", stains="panck")
+    report = result.report
+    assert report["software"] == {"name": "polystain", "version": version("polystain")}
+    assert abs(datetime.fromisoformat(report["created_at"]) - datetime.now(UTC)).total_seconds() < 120
+    assert (report["options"]["stains"], report["options"]["qc"]) == (["panCK"], "warn")
+    assert report["slide"]["fingerprint"] == fingerprint(path) != fingerprint(tiff(tmp_path / "b", tissue()))
+    with tifffile.TiffFile(result.folder / "VIRTUAL-panCK.tif") as file:
+        assert not file.is_bigtiff
+        facts = read_provenance(file.pages.first.description)
+    assert (facts["verdict"], facts["qc"], facts["slide"]) == ("unfamiliar", "fail", fingerprint(path))
+
+
+def test_the_positive_area_is_the_same_in_the_picture_the_mask_the_outlines_and_the_report(stain):
+    result = stain(DEMO_SLIDE, **ATLAS, region="600,400,1400,2400")
+    (report,), folder = result.report["stains"], result.folder
+    mask = tifffile.imread(folder / "VIRTUAL-panCK-positive.tif") > 0
+    assert report["positive_mm2"] == pytest.approx(mask.sum() * 16e-6, rel=0.01)
+    assert report["positive_fraction"] == pytest.approx(
+        report["positive_mm2"] / result.report["qc"]["tissue_mm2"], rel=0.01
+    )
+    stained = stained_places(brown(tifffile.imread(folder / "VIRTUAL-panCK.tif")))[2::4, 2::4]
+    features = json.loads((folder / "VIRTUAL-panCK-positive.geojson").read_text())["features"]
+    assert {each["properties"]["classification"]["name"] for each in features} == {"Positive virtual panCK"}
+    drawn = np.zeros((2967, 2220), np.uint8)
+    for feature in features:
+        cv2.fillPoly(
+            drawn, [np.rint(ring).astype(np.int32) for ring in feature["geometry"]["coordinates"]], 1
+        )
+    outlined = cv2.resize(drawn[400:2800, 600:2000], mask.shape[::-1], interpolation=cv2.INTER_AREA) > 0
+    for other in (stained, outlined):
+        common = mask[: len(other), : other.shape[1]]
+        assert 2 * (common & other).sum() / (common.sum() + other.sum()) > 0.93
+    assert len(json.loads((folder / "VIRTUAL-doubtful.geojson").read_text())["features"]) <= 20
+
+
+def test_a_stain_may_have_any_usual_name(stain, tmp_path, small_bundle):
+    names = {"AE1/AE3": "AE1_AE3", "α-SMA": "alpha-SMA", "May-Grünwald": "May-Grunwald"}
+    if not (small_bundle.parent / "named").exists():
+        untrained_bundle(small_bundle.parent / "named", "named", "compact", list(names))
+    for name, stem in names.items():
+        model = "named" if stain.over_http else small_bundle.parent / "named"
+        result = stain(tiff(tmp_path / "a", tissue()), model=model, stains=name.upper())
+        assert result.report["stains"][0]["name"] == name
+        assert (result.folder / f"VIRTUAL-{stem}.tif").exists()
+
+
+def test_a_dicom_result_is_a_patient_of_its_own_unless_it_is_linked_or_named(stain, tmp_path):
+    case = {
+        "PatientID": "P-17",
+        "PatientName": "Roe^Zoë",
+        "AccessionNumber": "S27-1",
+        "StudyInstanceUID": "1.2.3",
+    }
+    source = samples.changed_dicom(tmp_path / "source", tissue(), **case)
+
+    def filed(**fields):
+        result = stain(source, format="dicom", **fields)
+        assert not re.search("P-17|Roe|S27-1|P-99", json.dumps(result.report))
+        header = pydicom.dcmread(result.path(STAIN))
+        return {keyword: str(header[keyword].value) for keyword in case}
+
+    first, second = filed(), filed()
+    assert first["PatientID"] not in ("", "P-17", second["PatientID"]) and first["PatientName"] == ""
+    assert filed(dicom_link=True) == case
+    given = filed(dicom_patient_id="P-99", dicom_study_uid="1.2.4")
+    assert (given["PatientID"], given["StudyInstanceUID"], given["PatientName"]) == ("P-99", "1.2.4", "")
+    with pytest.raises(PolystainError, match=r"^invalid_field.*not DICOM"):
+        stain(tiff(tmp_path / "a", tissue()), format="dicom", dicom_link=True)
 
 
 def test_names_reach_no_result(stain, tmp_path):
@@ -258,8 +456,11 @@ def immunostained(rgb):
 
 @pytest.mark.parametrize(
     ("spoil", "reason"),
-    [(immunostained, "not look like H&E"), (lambda rgb: np.full_like(rgb, (60, 170, 120)), "under ink")],
-    ids=["an immunostain", "only ink"],
+    [
+        (immunostained, "not look like H&E"),
+        (lambda rgb: (rgb * (0.3, 0.7, 0.5)).astype(np.uint8), "under ink"),
+    ],
+    ids=["an immunostain", "ink all over"],
 )
 def test_qc_refuses_what_is_not_he(stain, tmp_path, spoil, reason):
     with pytest.raises(PolystainError, match=f"^qc_rejected.*{reason}"):
@@ -322,3 +523,13 @@ def test_qupaths_real_export_is_brown_and_blue():
     )
     stained = hue[(saturation > 50) & (value > 40)].astype(int) * 2
     assert ((stained < 45) | ((stained > 190) & (stained < 250))).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    "name", ["12-bit.tif", "channels.ome.tif", "focal-planes.ome.tif", "imagej-composite.tif"]
+)
+def test_a_real_crop_in_another_layout_reads_as_the_plain_one(name):
+    plain, other = (
+        samples.read_all(reference(f"formats/misread/{each}")).rgb for each in ("plain.tif", name)
+    )
+    assert difference(plain, other).mean() < 0.5

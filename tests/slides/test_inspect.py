@@ -4,6 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from polystain import Stainer
+from polystain.slides.fingerprint import fingerprint
 from polystain_app.cli.main import app
 from tests.data import DEMO_SLIDE
 from tests.slides import samples
@@ -15,18 +16,22 @@ def inspect(path, *options):
 
 def test_a_slide_shows_its_geometry_and_no_header_text(tmp_path):
     assert inspect(DEMO_SLIDE).split() == [
-        "format",
-        "aperio",
-        "size",
-        "2220",
-        "×",
-        "2967",
-        "px",
-        "µm/px",
-        "0.499",
-        "(vendor)",
-        "levels",
-        "1x",
+        *[
+            "format",
+            "aperio",
+            "size",
+            "2220",
+            "×",
+            "2967",
+            "px",
+            "µm/px",
+            "0.499",
+            "(vendor)",
+            "levels",
+            "1x",
+            "fingerprint",
+        ],
+        fingerprint(DEMO_SLIDE),
     ]
     assert "Roe" not in inspect(samples.svs(tmp_path / "a", samples.tissue()), "--json")
     assert "--mpp" in inspect(samples.picture(tmp_path / "b", samples.tissue()))

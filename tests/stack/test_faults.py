@@ -130,7 +130,7 @@ def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
         assert [job["error"] or job["status"] for job in jobs] == ["succeeded"] * len(jobs)
         assert [service.pixels(job) for job in jobs] == [expected[kind] for _, kind in sent]
         with Client(service.url, KEY) as client:
-            everything = list(client.jobs({}))
+            everything = [job.model_dump(mode="json") for job in client.jobs()]
         assert len(everything) == len(jobs) + len(calm)
         assert len([line for line in service.log_lines() if "ran out" in line["message"]]) >= 4
 

@@ -101,7 +101,7 @@ class Runner:
             listed = projects.get(tx, task.job.project, settings).source_allow
         sources.download(task.job.source_url, SourcePolicy.parse(listed, settings), path, task.tick)
         file = slides.SlideFile.probed(path, sha256_of(path))
-        file.info.require_mpp(task.job.options["mpp"])
+        StainOptions.parse(task.job.options).check_slide(file.info)
 
         with slides.storing(self._backends, file, task.tick) as slide_id:
 

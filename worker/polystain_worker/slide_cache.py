@@ -29,7 +29,8 @@ class _Entry:
     size_bytes: int
     path: Path
     used: float = 0.0
-    mpp: float | None = None
+    opened_as: tuple[float | None, int | None] = (None, None)
+    """The µm/px and the scene."""
     slide: "Slide | None" = None
     handles: ExitStack = field(default_factory=ExitStack)
 
@@ -50,10 +51,11 @@ class SlideCache:
         try:
             entry = self._entries.get(job.slide_id) or self._download(job, pulse)
             entry.used = time.monotonic()
-            if entry.slide is None or entry.mpp != job.options["mpp"]:
+            wanted = job.options["mpp"], job.options.get("scene")
+            if entry.slide is None or entry.opened_as != wanted:
                 entry.handles.close()
-                entry.slide, entry.mpp = None, job.options["mpp"]
-                entry.slide = entry.handles.enter_context(open_slide(entry.path, entry.mpp))
+                entry.slide, entry.opened_as = None, wanted
+                entry.slide = entry.handles.enter_context(open_slide(entry.path, *wanted))
             yield entry.slide
         finally:
             self._in_use.remove(job.slide_id)

@@ -7,8 +7,9 @@ from pathlib import Path
 import httpx
 from botocore.exceptions import BotoCoreError, ClientError
 
+from polystain.slides import packing
 from polystain_models.errors import PolystainError
-from polystain_worker import outbound, packing, s3
+from polystain_worker import outbound, s3
 from polystain_worker.source_policy import S3Object, SourcePolicy
 from polystain_worker.storage import CHUNK_BYTES, Pulse
 

@@ -5,10 +5,11 @@ from dataclasses import astuple
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
+from polystain.tables import Cell
 from polystain_app.browser.replies import nested_body, report_of
-from polystain_app.browser.spreadsheet import Cell, CsvResponse, csv_response
+from polystain_app.browser.spreadsheet import CsvResponse, csv_response
 from polystain_app.gateway.deps import GatewayDep, JobReader, KeyHolder, json_body
-from polystain_app.gateway.views import Page, Time
+from polystain_app.replies import Page, Time
 from polystain_worker import audit, jobs, reviews_notes
 from polystain_worker.database import Row
 from polystain_worker.reviews_notes import Note

@@ -10,7 +10,8 @@ from polystain_app.browser import links
 from polystain_app.browser.replies import nested_body, reply_as, stored
 from polystain_app.browser.spreadsheet import CsvResponse, csv_response
 from polystain_app.gateway.deps import Bearer, Gateway, GatewayDep, KeyHolder, json_body, key_or_link_holder
-from polystain_app.gateway.views import FromRow, Page, Time, base_url
+from polystain_app.gateway.views import base_url, reply
+from polystain_app.replies import Page, Time
 from polystain_models.errors import PolystainError
 from polystain_models.schema import Record
 from polystain_worker import garbage
@@ -30,7 +31,7 @@ def _rater(gateway: GatewayDep, bearer: Bearer, study_id: str) -> Caller:
 Rater = Annotated[Caller, Depends(_rater)]
 
 
-class Study(FromRow):
+class Study(BaseModel):
     id: str
     name: str
     stain: str
@@ -49,7 +50,7 @@ class SittingRequest(Record):
     rater: Annotated[PersonName, Field(min_length=1)]
 
 
-class Sitting(FromRow):
+class Sitting(BaseModel):
     id: str
     rater: str
     next_case: int | None = Field(description="The first that is not rated yet.")
@@ -170,7 +171,8 @@ async def rate_case(
 
 def _study_view(tx: Transaction, study: Row, gateway: Gateway, caller: Caller, request: Request) -> Study:
     link = base_url(gateway, request) + gateway.links.rating_path(study.project, study.id, tx.now)
-    return Study.of(
+    return reply(
+        Study,
         study,
         cases=len(study.patches),
         images=len(study.sources),
@@ -180,6 +182,6 @@ def _study_view(tx: Transaction, study: Row, gateway: Gateway, caller: Caller, r
 
 def _sitting_view(tx: Transaction, study: Row, sitting: Row) -> Sitting:
     case = studies.next_case(tx, sitting)
-    return Sitting.of(
-        sitting, next_case=case, summary=None if case else studies.summarise(tx, study, [sitting])
+    return reply(
+        Sitting, sitting, next_case=case, summary=None if case else studies.summarise(tx, study, [sitting])
     )

@@ -21,6 +21,11 @@ def print_error(error: PolystainError) -> None:
     print(f"error: {error.code}: {' '.join(error.detail.split())}", file=sys.stderr)
 
 
+def teller(as_json: bool) -> Callable[[str], None]:
+    """Prints a line of progress at once, unless stdout is kept for JSON."""
+    return lambda line: None if as_json else print(line, flush=True)
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Yields a function that takes a stage's name and the share done. It draws only on a terminal."""

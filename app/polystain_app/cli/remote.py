@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from polystain.options import StainOptions
 from polystain_app.cli import staining
-from polystain_app.cli.console import JsonFlag, print_error, print_json, progress_bar
+from polystain_app.cli.console import JsonFlag, print_json, progress_bar, teller
+from polystain_app.cli.options import with_stain_options
 from polystain_models.errors import PolystainError
 
 if TYPE_CHECKING:
-    from polystain_app.client import Client, Json
+    from polystain_app.client import Client
+    from polystain_app.replies import Job
 
 jobs = typer.Typer(help="A service's jobs.", no_args_is_help=True)
 
@@ -24,24 +27,18 @@ Metadata = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="M
 Wait = Annotated[bool, typer.Option("--wait", help="Until the job ends.")]
 Out = Annotated[Path | None, typer.Option("--out", "-o", help="Wait, then download the results here.")]
 JobId = Annotated[str, typer.Argument(metavar="ID")]
-Text = Annotated[str | None, typer.Option(help="As for `polystain run`.")]
 
 
+@with_stain_options
 def submit(
-    slides: Annotated[list[Path], typer.Argument(metavar="SLIDE...", readable=False)],
-    stains: Annotated[str, typer.Option(help="Separated by commas: panCK,CD3.")],
+    inputs: staining.Inputs,
+    options: StainOptions,
     url: Url = LOCAL_URL,
     key: Key = "",
     wait: Wait = False,
     out: Out = None,
     model: Annotated[str | None, typer.Option(help="One of the service's: NAME or NAME@VERSION.")] = None,
-    mpp: Text = None,
-    overlap: Text = None,
-    tiling: Text = None,
-    region: Text = None,
-    qc: Text = None,
-    format: Text = None,
-    priority: Annotated[str | None, typer.Option(help="low, normal, high, or -100 to 100.")] = None,
+    priority: Annotated[str, typer.Option(help="low, normal, high, or -100 to 100.")] = "normal",
     metadata: Metadata = None,
     webhook_url: str | None = None,
     again: Annotated[
@@ -50,56 +47,71 @@ def submit(
     as_json: JsonFlag = False,
 ) -> None:
     """Send slides to a service. Run it again to resume: nothing is uploaded or stained twice."""
-    from polystain_worker.job_request import JobRequest
+    from polystain.cohort.entries import Entry, is_single, list_entries
+    from polystain.cohort.run import ENDS_A_RUN, run_cohort
+    from polystain.cohort.summary import Outcome
+    from polystain_models.catalog import label
+    from polystain_models.manifest import same_name
 
-    given = {
-        "stains": stains,
-        "model": model,
-        "mpp": mpp,
-        "overlap": overlap,
-        "tiling": tiling,
-        "region": region,
-    }
-    given |= {"qc": qc, "format": format, "priority": priority, "webhook_url": webhook_url}
-    request = JobRequest.parse(
-        {n: v for n, v in given.items() if v is not None} | {"metadata": _pairs(metadata)}
-    )
-    fields = request.model_dump(mode="json", exclude_defaults=True)
-    several = len(slides) > 1
-    folders = staining.folders(slides, out) if out and several else [out] * len(slides)
-    sent: dict[int, Json] = {}
-    faults: dict[int, PolystainError] = {}
+    single = is_single(inputs, out)
+    entries = [Entry("", inputs[0], options)] if single else list_entries(inputs, options, out)
+    sent: dict[Entry, Job] = {}
+    faults: dict[Entry, PolystainError] = {}
 
     @contextmanager
-    def sparing_the_others(index: int) -> Iterator[None]:
+    def sparing_the_others(entry: Entry) -> Iterator[None]:
         try:
             yield
         except PolystainError as error:
-            if error.code in ("unauthenticated", "service_unreachable") or not (several or index in sent):
+            if error.code in ENDS_A_RUN or (single and not sent):
                 raise
-            faults[index] = error
+            faults[entry] = error
+
+    def collect(entry: Entry, folder: Path | None) -> None:
+        if entry in faults:
+            raise faults[entry]
+        sent[entry] = client.wait(sent[entry])
+        _collect(client, sent[entry], folder)
 
     with _client(url, key) as client:
-        for index, slide in enumerate(slides):  # all are sent first, so that the workers never wait for us
-            with sparing_the_others(index):
-                sent[index] = client.submit(slide, fields, again)
-        for index in sent if wait or out else ():
-            with sparing_the_others(index):
-                sent[index] = client.wait(sent[index])
-                _collect(client, sent[index], folders[index])
+        chosen = client.model(model)  # one for the whole cohort, even if another is added meanwhile
+        fields: dict[str, Any] = {
+            "model": label(chosen),
+            "priority": priority,
+            "metadata": _pairs(metadata),
+            "webhook_url": webhook_url,
+        }
+        for number, entry in enumerate(
+            entries, 1
+        ):  # all are sent first, so that the workers never wait for us
+            with sparing_the_others(entry):
+                sent[entry] = client.submit(entry.slide, again=again, **dict(entry.options), **fields)
+            if not single:
+                teller(as_json)(f"Sent {number} of {len(entries)}")
+        if out and not single:
+            names = [
+                each.name for each in chosen.stains if same_name(each.name) in map(same_name, options.stains)
+            ]
+            outcomes = run_cohort(entries, names, chosen.sha256, out, collect, again, teller(as_json))
+            faults |= {each.entry: each.error for each in outcomes if each.error}
+        for entry in list(sent) if wait or out else ():
+            with sparing_the_others(entry):
+                collect(entry, out if single else None)
 
     if as_json:
-        refusals = {index: {"error": {"code": e.code, "detail": e.detail}} for index, e in faults.items()}
-        results = [(refusals | sent)[index] for index in range(len(slides))]
-        print_json(results if several else results[0])
-    for index, slide in enumerate(slides):
-        name = f"{slide}: " if several else ""
-        if index in sent and not as_json:
-            print(name + _describe(sent[index], folders[index]))
-        if error := faults.get(index):
-            print_error(PolystainError(error.code, name + error.detail))
-    if faults:
-        raise typer.Exit(1)
+        results = [
+            sent[each].model_dump(mode="json")
+            if each in sent
+            else {"error": {"code": faults[each].code, "detail": faults[each].detail}}
+            for each in entries
+        ]
+        print_json(results[0] if single else results)
+    elif single or not out:
+        for entry, job in sent.items():
+            print(f"{'' if single else f'{entry.slide}: '}{_describe(job, out)}")
+    if single and faults:
+        raise faults[entries[0]]
+    staining.end_with_errors([Outcome(each, error=faults.get(each)) for each in entries])
 
 
 @jobs.command("list")
@@ -117,17 +129,21 @@ def list_jobs(
     """The project's jobs, newest first."""
     given = {"status": status, "stain": stain, "slide_id": slide_id, "updated_after": updated_after}
     filters = {name: value for name, value in given.items() if value is not None}
-    filters |= {f"metadata.{name}": value for name, value in _pairs(metadata).items()}
     with _client(url, key) as client:
-        found = list(islice(client.jobs(filters), limit or None))
+        found = list(islice(client.jobs(_pairs(metadata), **filters), limit or None))
     if as_json:
-        print_json(found)
+        print_json([job.model_dump(mode="json") for job in found])
         return
     for job in found:
         # repr keeps control characters in someone's metadata from reaching the terminal.
-        labels = repr(job["metadata"]) if job["metadata"] else ""
+        labels = repr(job.metadata) if job.metadata else ""
         print(
-            job["id"], job["created_at"][:19], f"{job['status']:9}", ",".join(job["stains"]), labels, sep="  "
+            job.id,
+            f"{job.created_at:%Y-%m-%dT%H:%M:%S}",
+            f"{job.status:9}",
+            ",".join(job.stains),
+            labels,
+            sep="  ",
         )
 
 
@@ -152,7 +168,7 @@ def get(
 def cancel(job_id: JobId, url: Url = LOCAL_URL, key: Key = "", as_json: JsonFlag = False) -> None:
     """Stop a job."""
     with _client(url, key) as client:
-        job = client.job(job_id, "POST", "/cancel")
+        job = client.cancel(job_id)
     _show(job, None, as_json)
 
 
@@ -160,7 +176,7 @@ def cancel(job_id: JobId, url: Url = LOCAL_URL, key: Key = "", as_json: JsonFlag
 def delete(job_id: JobId, url: Url = LOCAL_URL, key: Key = "", as_json: JsonFlag = False) -> None:
     """Delete a job, its results, and the slide that came with it."""
     with _client(url, key) as client:
-        client.job(job_id, "DELETE")
+        client.delete(job_id)
     if as_json:
         print_json({"deleted": job_id})
         return
@@ -177,12 +193,12 @@ def _client(url: str, key: str) -> Iterator["Client"]:
         yield client
 
 
-def _collect(client: "Client", job: "Json", out: Path | None) -> None:
+def _collect(client: "Client", job: "Job", out: Path | None) -> None:
     """Download what an ended job has, a rejected slide's QC map included; then raise if it did not succeed."""
-    if out and job["report"]:
+    if out and job.report:
         client.download(job, out)
-    if job["status"] != "succeeded":
-        raise PolystainError(**job["error"] or {"code": "canceled", "detail": "the job was canceled"})
+    if job.status != "succeeded":
+        raise PolystainError(**dict(job.error or {"code": "canceled", "detail": "the job was canceled"}))
 
 
 def _pairs(given: list[str] | None) -> dict[str, str]:
@@ -191,22 +207,20 @@ def _pairs(given: list[str] | None) -> dict[str, str]:
     return dict(each.split("=", 1) for each in given or ())
 
 
-def _show(job: "Json", out: Path | None, as_json: bool) -> None:
+def _show(job: "Job", out: Path | None, as_json: bool) -> None:
     if as_json:
-        print_json(job)
+        print_json(job.model_dump(mode="json"))
         return
     print(_describe(job, out))
 
 
-def _describe(job: dict[str, Any], out: Path | None) -> str:
-    from polystain.report import Report
-
-    lines = [f"{job['id']} {job['status']}"]
-    if job["status"] == "running":
-        lines[0] += f", {job['stage']}, {job['progress']:.0%}"
-    if job["error"]:
-        lines[0] += f", {job['error']['code']}"
-    if job["report"]:
-        lines.append(staining.summary(Report.parse(job["report"])))
+def _describe(job: "Job", out: Path | None) -> str:
+    lines = [f"{job.id} {job.status}"]
+    if job.status == "running":
+        lines[0] += f", {job.stage}, {job.progress:.0%}"
+    if job.error:
+        lines[0] += f", {job.error.code}"
+    if job.report:
+        lines.append(staining.summary(job.report))
         lines += [f"Results are in {out}"] if out else []
-    return "\n".join([*lines, f"View: {job['viewer_url']}"])
+    return "\n".join([*lines, f"View: {job.viewer_url}"])

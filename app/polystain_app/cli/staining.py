@@ -2,77 +2,91 @@
 
 import signal
 import sys
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from polystain_app.cli.console import JsonFlag, print_error, print_json, progress_bar
+from polystain.options import StainOptions
+from polystain_app.cli.console import JsonFlag, print_error, print_json, progress_bar, teller
+from polystain_app.cli.options import with_stain_options
 from polystain_models.errors import PolystainError
 
 if TYPE_CHECKING:
+    from polystain.cohort.entries import Entry
+    from polystain.cohort.summary import Outcome
     from polystain.report import Report
+    from polystain.stainer import Stainer
 
 commands = typer.Typer()
 
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="SLIDE|FOLDER|TABLE.csv...", help="Slides, folders of them, or tables.", readable=False
+    ),
+]
+
 
 @commands.command()
+@with_stain_options
 def run(
-    slides: Annotated[
-        list[Path], typer.Argument(metavar="SLIDE...", help="Files, folders or ZIPs.", readable=False)
-    ],
-    stains: Annotated[str, typer.Option(help="Separated by commas: panCK,CD3.")],
+    inputs: Inputs,
+    options: StainOptions,
     out: Annotated[Path, typer.Option("--out", "-o", help="With several slides, each gets a folder in it.")],
     model: Annotated[str, typer.Option(help="An installed bundle's name, or a bundle's folder.")] = "atlas",
-    mpp: Annotated[
-        float | None, typer.Option(help="The slides' µm/px; overrides what the files say.")
-    ] = None,
-    overlap: Annotated[float, typer.Option(help="Of neighbouring windows, 0 to 0.9.")] = 0.6,
-    tiling: Annotated[str, typer.Option(metavar="auto|windows", help="`windows` shares no work.")] = "auto",
-    region: Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="In full-resolution pixels.")] = None,
-    qc: Annotated[
-        str, typer.Option(metavar="reject|warn", help="`warn` delivers doubtful stains too.")
-    ] = "reject",
-    format: Annotated[str, typer.Option(metavar="tiff|ome-tiff|dicom")] = "tiff",
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+    again: Annotated[
+        bool, typer.Option("--again", help="Also stain the slides that were done before.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Stain slides on this machine."""
-    from polystain.options import StainOptions
+    """Stain slides on this machine. Run it again to go on where it stopped."""
+    from polystain.cohort.entries import Entry, is_single, list_entries
+    from polystain.cohort.results import Shelf
+    from polystain.cohort.run import run_cohort
     from polystain_models import catalog
 
-    fields: dict[str, Any] = {
-        "mpp": mpp,
-        "overlap": overlap,
-        "tiling": tiling,
-        "region": region,
-        "qc": qc,
-        "format": format,
-    }
-    names = StainOptions.parse({"stains": stains} | fields).stains
-    catalog.find(model).manifest.select(names)  # refuse before torch takes its seconds to load
-    from polystain import Stainer
+    bundle = catalog.find(model)
+    names = [stain.name for stain in bundle.manifest.select(options.stains)]
 
-    stainer = Stainer(model, device)
+    @cache
+    def stainer() -> "Stainer":  # torch takes seconds to load, which a refusal or a rerun is spared
+        from polystain import Stainer
+
+        return Stainer(bundle.folder, device)
+
+    def make(entry: "Entry", folder: Path) -> "Report":
+        with progress_bar() as progress:
+            return stainer().stain(entry.slide, out=folder, progress=progress, **dict(entry.options))
+
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # a scheduler's kill must leave no draft behind
-    several = len(slides) > 1
-    results: list[dict[str, Any]] = []
-    for slide, folder in zip(slides, folders(slides, out) if several else [out], strict=True):
-        try:
-            with progress_bar() as progress:
-                report = stainer.stain(slide, names, folder, progress=progress, **fields)
-        except PolystainError as error:
-            if not several:
-                raise
-            print_error(PolystainError(error.code, f"{slide}: {error.detail}"))
-            results.append({"folder": folder, "error": {"code": error.code, "detail": error.detail}})
-        else:
-            results.append({"folder": folder, "report": report.model_dump(mode="json")})
-            if not as_json:
-                print(summary(report), f"Results are in {folder}", sep="\n")
+    if not is_single(inputs, out):
+        outcomes = run_cohort(
+            list_entries(inputs, options, out), names, bundle.sha256, out, make, again, teller(as_json)
+        )
+        if as_json:
+            print_json([_as_json(each, out) for each in outcomes])
+        end_with_errors(outcomes)
+        return
+    entry = Entry("", inputs[0], options)
+    earlier = None if again else Shelf(out, [entry], bundle.sha256, search=False).collect(entry)
+    if earlier and earlier.rejection:
+        raise PolystainError("qc_rejected", earlier.rejection)
+    report = earlier or make(entry, out)
     if as_json:
-        print_json(results if several else results[0]["report"])
-    if any("error" in result for result in results):
+        print_json(report.model_dump(mode="json"))
+    else:
+        print(summary(report), f"Results are in {out}{', from an earlier run' * bool(earlier)}", sep="\n")
+
+
+def end_with_errors(outcomes: Sequence["Outcome"]) -> None:
+    refused = [(each.entry.slide, each.error) for each in outcomes if each.error]
+    for slide, error in refused:
+        print_error(PolystainError(error.code, f"{slide}: {error.detail}"))
+    if refused:
         raise typer.Exit(1)
 
 
@@ -82,20 +96,20 @@ def summary(report: "Report") -> str:
     if not report.model.trained:
         lines.append("The model is untrained: its pictures mean nothing.")
     for stain in report.stains:
-        confidence = "" if stain.mean_confidence is None else f", mean confidence {stain.mean_confidence:.2f}"
-        lines.append(f"Virtual {stain.name}: {'WITHHELD' if stain.withheld else stain.verdict}{confidence}")
+        words: list[str] = ["WITHHELD" if stain.withheld else stain.verdict]
+        if stain.mean_confidence is not None:
+            words.append(f"mean confidence {stain.mean_confidence:.2f}")
+        if stain.positive_fraction is not None:
+            words.append(f"positive on {stain.positive_fraction:.1%} of the tissue")
+        lines.append(f"Virtual {stain.name}: {', '.join(words)}")
         lines += [f"  {stain.reason}"] if stain.reason else []
     return "\n".join(lines)
 
 
-def folders(slides: list[Path], out: Path) -> list[Path]:
-    """Named after the slides. Two slides with one name, such as a/HE.tif and b/HE.tif, never share a folder."""
-    names: dict[str, str] = {}
-    for slide in slides:
-        name = stem = slide.resolve().stem
-        number = 1
-        while name.casefold() in names:
-            number += 1
-            name = f"{stem}-{number}"
-        names[name.casefold()] = name
-    return [out / name for name in names.values()]
+def _as_json(outcome: "Outcome", out: Path) -> dict[str, Any]:
+    found: dict[str, Any] = {"folder": out / outcome.entry.id, "slide": outcome.entry.slide}
+    if outcome.error or not outcome.report:
+        return found | {
+            "error": outcome.error and {"code": outcome.error.code, "detail": outcome.error.detail}
+        }
+    return found | {"report": outcome.report.model_dump(mode="json")}

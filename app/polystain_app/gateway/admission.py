@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from polystain.geometry import Size
 from polystain.outputs.pyramid import check_format
 from polystain.slides.info import SlideInfo
 from polystain_app.gateway.bodies import Form
@@ -51,7 +50,7 @@ def admit(
     if form is None:
         return _queue(backends, order, request.slide_id)
     file = slides.SlideFile.probed(form.file.path, sha256, form.suffix)
-    _check_slide(file.info, request)
+    request.check_slide(file.info)
     with slides.storing(backends, file) as slide_id:
         return _queue(backends, order, slide_id, file)
 
@@ -66,7 +65,7 @@ def _queue(
         if slide_id is not None and new:
             slides.add(tx, order.caller, slide_id, new, False, backends.settings)
         elif slide_id is not None:
-            _check_slide(SlideInfo.parse(slides.get(tx, order.caller.project, slide_id).info), order.request)
+            order.request.check_slide(SlideInfo.parse(slides.get(tx, order.caller.project, slide_id).info))
         return Admitted(jobs.accept(tx, order, slide_id, backends.settings), repeated=False)
 
 
@@ -85,11 +84,3 @@ def _check_urls(backends: Backends, caller: Caller, request: JobRequest) -> None
         with backends.database.read() as tx:
             listed = projects.get(tx, caller.project, settings).source_allow
         SourcePolicy.parse(listed, settings).check(request.source_url)
-
-
-def _check_slide(info: SlideInfo, request: JobRequest) -> None:
-    info.require_mpp(request.mpp)
-    if request.region and request.region.clipped(Size(info.width, info.height).region) != request.region:
-        raise PolystainError(
-            "invalid_field", f"region: it must lie within the slide, which is {info.width} × {info.height} px"
-        )

@@ -12,7 +12,8 @@ from fastapi.concurrency import run_in_threadpool
 from polystain_app.gateway import admission, openapi
 from polystain_app.gateway.bodies import FORM, Form, media_type
 from polystain_app.gateway.deps import Gateway, GatewayDep, JobReader, KeyHolder, json_body
-from polystain_app.gateway.views import Cursor, Job, Limit, Page, base_url, job_views, next_cursor
+from polystain_app.gateway.views import Cursor, Limit, base_url, job_views, next_cursor
+from polystain_app.replies import Job, Page
 from polystain_models.errors import PolystainError
 from polystain_worker import garbage, job_search, jobs, logs
 from polystain_worker.job_request import JobRequest

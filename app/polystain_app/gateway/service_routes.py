@@ -8,33 +8,16 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, Field
 
 from polystain_app.gateway.deps import GatewayDep, KeyHolder
-from polystain_app.gateway.views import AuditEvent, Cursor, Limit, Page, next_cursor
+from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
+from polystain_app.replies import AuditEvent, Model, Page
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import StainKind
 from polystain_worker import audit
 
 log = logging.getLogger(__name__)
 router = APIRouter()
 
 CHECK_SECONDS = 4
-
-
-class ModelStain(BaseModel):
-    name: str
-    kind: StainKind
-
-
-class Model(BaseModel):
-    name: str
-    version: str
-    sha256: str
-    default: bool = Field(description="Whether a job that names no model gets this one.")
-    trained: bool
-    architecture: str
-    mpp: float
-    stains: list[ModelStain]
-    card: str = Field(description="Markdown.")
 
 
 class Health(BaseModel):
@@ -72,7 +55,7 @@ def list_audit_events(
     """Who created, downloaded, canceled and deleted what, newest first. `subject` is a job's or a slide's id."""
     with gateway.backends.database.read() as tx:
         rows = audit.page(tx, caller.project, subject, cursor, limit + 1)
-    return Page(data=[AuditEvent.of(row) for row in rows[:limit]], next_cursor=next_cursor(rows, limit))
+    return Page(data=[reply(AuditEvent, row) for row in rows[:limit]], next_cursor=next_cursor(rows, limit))
 
 
 @router.get("/healthz", tags=["operations"])

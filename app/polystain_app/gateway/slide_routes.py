@@ -10,7 +10,8 @@ from polystain_app.gateway import openapi
 from polystain_app.gateway.bodies import FORM, media_type, pour
 from polystain_app.gateway.deps import GatewayDep, KeyHolder, json_body
 from polystain_app.gateway.spool import SpoolFile
-from polystain_app.gateway.views import Cursor, Limit, Page, Slide, Upload, UploadPart, next_cursor
+from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
+from polystain_app.replies import Page, Slide, Upload, UploadPart
 from polystain_models.errors import PolystainError
 from polystain_models.schema import Record
 from polystain_worker import garbage, projects, slides, uploads
@@ -55,13 +56,13 @@ async def create_slide(
         await pour(request, spooled.write, backends.settings)
         slide = await gateway.store(lambda: store(spooled))
     response.headers["Location"] = f"/v1/slides/{slide.id}"
-    return Slide.of(slide)
+    return reply(Slide, slide)
 
 
 @router.get("/slides/{slide_id}")
 def get_slide(gateway: GatewayDep, caller: KeyHolder, slide_id: str) -> Slide:
     with gateway.backends.database.read() as tx:
-        return Slide.of(slides.get(tx, caller.project, slide_id))
+        return reply(Slide, slides.get(tx, caller.project, slide_id))
 
 
 @router.delete("/slides/{slide_id}", status_code=204)
@@ -128,7 +129,9 @@ async def put_part(
 async def complete_upload(gateway: GatewayDep, caller: KeyHolder, upload_id: str) -> Slide:
     """Joins and checks the parts. It may be repeated. An upload that is no usable slide is deleted."""
     async with gateway.spool.file() as spooled:
-        return Slide.of(await gateway.store(lambda: _complete(gateway.backends, caller, upload_id, spooled)))
+        return reply(
+            Slide, await gateway.store(lambda: _complete(gateway.backends, caller, upload_id, spooled))
+        )
 
 
 @router.delete("/uploads/{upload_id}", status_code=204)
@@ -138,8 +141,8 @@ def delete_upload(gateway: GatewayDep, caller: KeyHolder, upload_id: str) -> Non
 
 
 def _view(tx: Transaction, upload: Row) -> Upload:
-    parts = [UploadPart.of(part) for part in uploads.parts(tx, upload.id)]
-    return Upload.of(upload, parts=parts, part_bytes=max(PART_BYTES, -(-upload.bytes // MOST_PARTS)))
+    parts = [reply(UploadPart, part) for part in uploads.parts(tx, upload.id)]
+    return reply(Upload, upload, parts=parts, part_bytes=max(PART_BYTES, -(-upload.bytes // MOST_PARTS)))
 
 
 def _read_upload(backends: Backends, caller: Caller, upload_id: str) -> Row:

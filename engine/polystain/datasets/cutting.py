@@ -17,6 +17,7 @@ from polystain.datasets.scan import LEAST_TISSUE, Scan, overview_factor
 from polystain.datasets.split import Coverage, Cut
 from polystain.slides.open import open_slide
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import file_stem
 from polystain_models.schema import Record
 
 
@@ -39,7 +40,8 @@ def blaming(row: Row, column: str) -> Iterator[None]:
     try:
         yield
     except PolystainError as error:
-        advice = f" (here, in a column {column}_mpp)" if error.code == "mpp_missing" else ""
+        wanted = {"mpp_missing": "mpp", "scene_ambiguous": "scene"}.get(error.code)
+        advice = f" (here, in a column {column}_{wanted})" if wanted else ""
         raise PolystainError(error.code, f"line {row.line}, {column}: {error.detail}{advice}") from None
 
 
@@ -50,7 +52,7 @@ def open_scans(row: Row, mpp: float) -> Iterator[dict[str, Scan]]:
         slides, scans = {}, {}
         for column, file in row.slides.items():
             with blaming(row, column):
-                slides[column] = stack.enter_context(open_slide(file.path, file.mpp))
+                slides[column] = stack.enter_context(open_slide(file.path, file.mpp, file.scene))
                 slides[column].require_mpp()
         factor = overview_factor(list(slides.values()), mpp)
         for column, slide in slides.items():
@@ -143,5 +145,5 @@ class CaseCutter:
                 self._write(cut, side, rgb)
 
     def _write(self, cut: Cut, side: str, rgb: NDArray[np.uint8]) -> None:
-        write_rgb(self.folder / cut.stain / side / f"{cut.name}.jpg", rgb)
+        write_rgb(self.folder / file_stem(cut.stain) / side / f"{cut.name}.jpg", rgb)
         self.cuts[cut.stain, cut.name] = cut

@@ -37,6 +37,8 @@ class Notes(Record):
 
     model_config = ConfigDict(extra="ignore")  # datasets outlive releases
 
+    stain: str | None = None
+    """Its name, which its folder's may only come near."""
     mpp: float | None = None
     lamp_corrected: bool = False
     """Whether each H&E slide's glass was brought to the same white."""
@@ -83,7 +85,7 @@ def read_patch_set(folder: Path) -> PatchSet:
         raise PolystainError("invalid_dataset", f"{folder} has no trainA or valA folder")
     path = root / NOTES_FILE
     notes = Notes.parse(json.loads(path.read_bytes()), "invalid_dataset") if path.exists() else Notes()
-    name = folder.resolve().name
+    name = notes.stain or folder.resolve().name
     train, val, test = (_split(root, split, notes, name) for split in SPLITS)
     return PatchSet(name, notes, train, val or test, test or val)
 

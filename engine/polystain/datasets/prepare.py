@@ -16,6 +16,7 @@ from polystain.datasets.pairs import Row, read_pairs
 from polystain.datasets.split import Cut, Side, split_cases, split_regions
 from polystain.slides.open import open_slide
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import file_stem
 from polystain_models.schema import Record
 
 REPORT_PAGE = "report.html"
@@ -78,7 +79,7 @@ def _check_slides(rows: list[Row]) -> None:
     """So that the last row's fault shows in seconds, and not after an hour."""
     for row in rows:
         for column, file in row.slides.items():
-            with blaming(row, column), open_slide(file.path, file.mpp) as slide:
+            with blaming(row, column), open_slide(file.path, file.mpp, file.scene) as slide:
                 slide.require_mpp()
 
 
@@ -111,7 +112,7 @@ def _build(
     prepared = Prepared(
         options=options, stains=stains, registrations=sorted(registrations, key=lambda r: r.line)
     )
-    examples = {stain.name: _examples(folder / stain.name) for stain in stains}
+    examples = {stain.name: _examples(folder / file_stem(stain.name)) for stain in stains}
     page = render("polystain.datasets", REPORT_PAGE, prepared=prepared, pictures=_PICTURES, examples=examples)
     (folder / REPORT_PAGE).write_text(page, "utf-8")
     return prepared
@@ -136,13 +137,20 @@ def _lay_out(
             if side == "train" or (side == "val" and (cut.stain in striped or not in_stripes)):
                 placed[cut.stain].append((cut, case, side))
     return [
-        _write_stain(waiting / stain, folder / stain, placed[stain], options.mpp, stain in striped)
+        _write_stain(
+            stain,
+            waiting / file_stem(stain),
+            folder / file_stem(stain),
+            placed[stain],
+            options.mpp,
+            stain in striped,
+        )
         for stain in sorted(cases)
     ]
 
 
 def _write_stain(
-    waiting: Path, folder: Path, placed: list[tuple[Cut, str, Side]], mpp: float, striped: bool
+    stain: str, waiting: Path, folder: Path, placed: list[tuple[Cut, str, Side]], mpp: float, striped: bool
 ) -> StainSummary:
     for name in ("trainA", "trainB", "valA", "valB"):
         (folder / name).mkdir(parents=True)
@@ -151,7 +159,7 @@ def _write_stain(
             shutil.move(waiting / letter / f"{cut.name}.jpg", folder / f"{side}{letter}")
     split_by: Literal["case", "region"] = "region" if striped else "case"
     cases = {cut.name: case for cut, case, _ in placed}
-    notes = Notes(mpp=mpp, lamp_corrected=True, split_by=split_by, cases=cases)
+    notes = Notes(stain=stain, mpp=mpp, lamp_corrected=True, split_by=split_by, cases=cases)
     (folder / NOTES_FILE).write_text(notes.model_dump_json(indent=1), "utf-8")
     count = Counter((side, cut.sides) for cut, _, side in placed)
     train, val = (
@@ -159,7 +167,7 @@ def _write_stain(
         for side in ("train", "val")
     )
     return StainSummary(
-        name=folder.name, cases=len(set(notes.cases.values())), split_by=split_by, train=train, val=val
+        name=stain, cases=len(set(notes.cases.values())), split_by=split_by, train=train, val=val
     )
 
 

@@ -16,6 +16,7 @@ from polystain.evaluation.results import Evaluation, LabelEvaluation
 from polystain.evaluation.sources import patch_sources, slide_sources
 from polystain.stainer import Stainer
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import file_stem
 
 FIGURES_FILE = "figures.json"
 
@@ -50,7 +51,7 @@ def evaluate(
         )
 
     def folder_for(stain: str) -> Path:
-        folder = out_dir / stain
+        folder = out_dir / file_stem(stain)
         if folder / PAGE_FILE in done.pages:
             folder /= "labels"
         folder.mkdir(parents=True, exist_ok=True)

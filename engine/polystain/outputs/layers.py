@@ -27,10 +27,12 @@ class Layer(Record):
     mpp: float
     background: tuple[int] | tuple[int, int, int]
     lossless: bool
+    is_mask: bool = False
+    """One band of 0 and 255, whose coarser levels hold shares."""
 
     @property
     def is_map(self) -> bool:
-        return self.lossless and len(self.background) == 1
+        return self.lossless and len(self.background) == 1 and not self.is_mask
 
     @property
     def level_count(self) -> int:

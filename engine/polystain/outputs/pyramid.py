@@ -22,14 +22,19 @@ def check_format(format: OutputFormat) -> None:
 
 
 def write_layer(
-    layer: Layer, part_files: Iterable[Path], folder: Path, format: OutputFormat, provenance: dict[str, str]
+    layer: Layer,
+    part_files: Iterable[Path],
+    folder: Path,
+    format: OutputFormat,
+    provenance: dict[str, str],
+    filing: dict[str, str] | None = None,
 ) -> list[Path]:
     """One file, or for DICOM one for each level, finest first. `part_files` is walked once."""
     if format == "dicom":
         check_format(format)
         from polystain.outputs.dicom import write_dicom
 
-        return write_dicom(layer, part_files, folder, provenance)
+        return write_dicom(layer, part_files, folder, provenance, filing or {})
     path = folder / f"{layer.name}{'.ome.tif' if format == 'ome-tiff' else '.tif'}"
     write_tiff(layer, part_files, path, describe(provenance), ome=format == "ome-tiff")
     return [path]

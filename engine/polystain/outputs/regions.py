@@ -1,4 +1,4 @@
-"""Doubtful regions as GeoJSON, in the form that QuPath imports."""
+"""Outlines as GeoJSON, in the form that QuPath imports."""
 
 import json
 from collections.abc import Iterable
@@ -6,36 +6,44 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from polystain.geometry import Region
+import numpy as np
+from numpy.typing import NDArray
+
 from polystain.outputs.atomic import atomic
 
-COLOUR_RGB = (230, 120, 0)
+COLOURS = {"Doubtful": (230, 120, 0), "Positive": (0, 150, 90)}
 
 
 @dataclass(frozen=True)
-class DoubtfulRegion:
-    region: Region
-    """In the slide plane, which like QuPath's counts from the corner of the scanned bounds."""
+class Outline:
+    kind: str
+    """One of COLOURS."""
     stain: str
-    confidence: float
+    verdict: str
+    rings: list[NDArray[np.float64]]
+    """Its edge and then its holes, in the slide plane, which like QuPath's counts from the corner of the scanned
+    bounds."""
+    measurements: dict[str, float]
 
 
-def write_geojson(path: Path, regions: Iterable[DoubtfulRegion]) -> None:
-    collection = {"type": "FeatureCollection", "features": [_feature(doubt) for doubt in regions]}
+def write_geojson(path: Path, outlines: Iterable[Outline]) -> None:
+    collection = {"type": "FeatureCollection", "features": [_feature(each) for each in outlines]}
     with atomic(path) as temporary:
-        temporary.write_text(json.dumps(collection, allow_nan=False))
+        temporary.write_text(json.dumps(collection, allow_nan=False, separators=(",", ":")))
 
 
-def _feature(doubt: DoubtfulRegion) -> dict[str, Any]:
-    box = doubt.region
-    ring = [(box.x, box.y), (box.right, box.y), (box.right, box.bottom), (box.x, box.bottom), (box.x, box.y)]
+def _feature(outline: Outline) -> dict[str, Any]:
+    rings = [np.vstack([ring, ring[:1]]).round(1).tolist() for ring in outline.rings]
     return {
         "type": "Feature",
-        "geometry": {"type": "Polygon", "coordinates": [ring]},
+        "geometry": {"type": "Polygon", "coordinates": rings},
         "properties": {
             "objectType": "annotation",
-            "classification": {"name": f"Doubtful virtual {doubt.stain}", "color": COLOUR_RGB},
-            "measurements": {"confidence": round(float(doubt.confidence), 3)},
-            "metadata": {"stain": doubt.stain},
+            "classification": {
+                "name": f"{outline.kind} virtual {outline.stain}",
+                "color": COLOURS[outline.kind],
+            },
+            "measurements": outline.measurements,
+            "metadata": {"stain": outline.stain, "verdict": outline.verdict},
         },
     }

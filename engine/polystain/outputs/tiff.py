@@ -1,4 +1,5 @@
-"""Pyramidal BigTIFF around tiles that are already encoded.
+"""Pyramidal TIFF around tiles that are already encoded. It is BigTIFF only from 4 GB on, because QuPath gives any
+BigTIFF to Bio-Formats, which sees one level of the `tiff` layout.
 
 The directories are written here because no TIFF library lets many tiles share one stream, which is what
 makes glass cost nothing. `tiff` chains one page per level, as OpenSlide expects; `ome-tiff` hangs the
@@ -21,7 +22,8 @@ from polystain.outputs.layers import TILE_PX, Layer
 from polystain.outputs.tiles import TileTable, store_tiles
 from polystain_models.errors import PolystainError
 
-HEADER = struct.Struct("<2sHHHQ")
+HEADER_BYTES = 16
+CLASSIC_BYTES = 2**32
 OME_NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 ASCII, SHORT, LONG, RATIONAL = DATATYPE.ASCII, DATATYPE.SHORT, DATATYPE.LONG, DATATYPE.RATIONAL
 STORED_AS = {
@@ -39,25 +41,33 @@ Tags = dict[str, tuple[DATATYPE, ArrayLike]]
 def write_tiff(layer: Layer, part_files: Iterable[Path], path: Path, description: str, ome: bool) -> None:
     with atomic(path) as temporary:
         with temporary.open("wb") as file:
-            file.seek(HEADER.size)
+            file.seek(HEADER_BYTES)
             tables = store_tiles(layer, part_files, file)
+            # The directories take 8 bytes for each tile, and a little more.
+            big = file.tell() + sum(8 * table.offsets.size for table in tables) + 2**20 >= CLASSIC_BYTES
             # Coarsest first, so that each directory can name the ones that follow it.
             reduced: list[int] = []
             for level in range(layer.level_count - 1, 0, -1):
                 following = reduced[0] if reduced and not ome else 0
-                reduced.insert(0, _write_directory(file, _tags(layer, level, tables[level]), following))
-            tags = _tags(layer, 0, tables[0])
+                reduced.insert(
+                    0, _write_directory(file, _tags(layer, level, tables[level], big), following, big)
+                )
+            tags = _tags(layer, 0, tables[0], big)
             tags["ImageDescription"] = _text(_ome_xml(layer, description) if ome else description)
             tags["Software"] = _text("Polystain")
             if ome and reduced:
-                tags["SubIFDs"] = DATATYPE.IFD8, reduced
-            first = _write_directory(file, tags, reduced[0] if reduced and not ome else 0)
+                tags["SubIFDs"] = DATATYPE.IFD8 if big else LONG, reduced
+            first = _write_directory(file, tags, reduced[0] if reduced and not ome else 0, big)
             file.seek(0)
-            file.write(HEADER.pack(b"II", 43, 8, 0, first))
+            file.write(
+                struct.pack("<2sHHHQ", b"II", 43, 8, 0, first)
+                if big
+                else struct.pack("<2sHI", b"II", 42, first)
+            )
         _read_back(layer, temporary)
 
 
-def _tags(layer: Layer, level: int, table: TileTable) -> Tags:
+def _tags(layer: Layer, level: int, table: TileTable, big: bool) -> Tags:
     size, bands = layer.level_size(level), len(layer.background)
     # A rational's two halves have 32 bits each.
     px_per_cm = Fraction(1e4 / (layer.mpp * 2**level))
@@ -76,7 +86,7 @@ def _tags(layer: Layer, level: int, table: TileTable) -> Tags:
         "ResolutionUnit": (SHORT, RESUNIT.CENTIMETER),
         "TileWidth": (LONG, TILE_PX),
         "TileLength": (LONG, TILE_PX),
-        "TileOffsets": (DATATYPE.LONG8, table.offsets),
+        "TileOffsets": (DATATYPE.LONG8 if big else LONG, table.offsets),
         "TileByteCounts": (LONG, table.lengths),
     }
 
@@ -86,16 +96,19 @@ def _text(text: str) -> tuple[DATATYPE, ArrayLike]:
     return ASCII, np.frombuffer(text.encode() + b"\0", np.uint8)
 
 
-def _write_directory(file: BinaryIO, tags: Tags, following: int) -> int:
+def _write_directory(file: BinaryIO, tags: Tags, following: int, big: bool) -> int:
     """Returns the directory's offset."""
+    offset, room = ("Q", 8) if big else ("I", 4)
     entries = []
     for code, (kind, values) in sorted((int(TIFF.TAGS[name]), tag) for name, tag in tags.items()):
         array = np.asarray(values).astype(STORED_AS[kind])
         value = array.tobytes()
-        if len(value) > 8:
-            value = struct.pack("<Q", _append(file, value))
-        entries.append(struct.pack("<HHQ8s", code, kind, array.size // (2 if kind == RATIONAL else 1), value))
-    return _append(file, struct.pack("<Q", len(entries)) + b"".join(entries) + struct.pack("<Q", following))
+        if len(value) > room:
+            value = struct.pack(f"<{offset}", _append(file, value))
+        count = array.size // (2 if kind == RATIONAL else 1)
+        entries.append(struct.pack(f"<HH{offset}{room}s", code, kind, count, value))
+    length = struct.pack("<Q" if big else "<H", len(entries))
+    return _append(file, length + b"".join(entries) + struct.pack(f"<{offset}", following))
 
 
 def _append(file: BinaryIO, data: bytes) -> int:

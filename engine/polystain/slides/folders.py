@@ -10,8 +10,10 @@ from pathlib import Path, PurePosixPath
 import openslide
 
 from polystain.slides import limits
+from polystain.slides.packing import is_litter
 from polystain.slides.readers.base import corrupt
-from polystain.slides.sniff import PICTURES, sniff
+from polystain.slides.readers.vendor import vendor_refusal
+from polystain.slides.sniff import PICTURES, ZARR_HEADERS, sniff
 from polystain_models.errors import PolystainError
 
 MAX_SERIES_FILES = 64
@@ -62,17 +64,14 @@ def _check_members(members: list[zipfile.ZipInfo], archive_bytes: int) -> None:
 def find_slide(folder: Path) -> Path:
     """The one slide in a folder. Notes, previews and what archivers add are passed over."""
     found = list(islice(folder.rglob("*"), limits.MAX_FILES + 1))
-    files = [
-        path
-        for path in sorted(found)
-        if path.is_file() and not any(p.startswith((".", "__MACOSX")) for p in path.relative_to(folder).parts)
-    ]
+    files = [path for path in sorted(found) if path.is_file() and not is_litter(path.relative_to(folder))]
     limits.check_files(len(found), sum(path.stat().st_size for path in files))
     if (folder / "Slidedat.ini").exists() and (beside := folder.with_name(f"{folder.name}.mrxs")).exists():
         return beside
-    kinds = {
-        path: kind for path in files if path.suffix != ".dat" and (kind := sniff(path)) not in (None, "zip")
-    }
+    groups = {path.parent for path in files if path.name in ZARR_HEADERS}
+    kinds = {group: "zarr" for group in groups if groups.isdisjoint(group.parents)}
+    loose = [path for path in files if path.suffix != ".dat" and groups.isdisjoint(path.parents)]
+    kinds |= {path: kind for path in loose if (kind := sniff(path)) not in (None, "zip")}
     indexes = [path for path in kinds if path.suffix.lower() in (".mrxs", ".vms", ".vmu")]
     slides = indexes or [path for path, kind in kinds.items() if kind not in PICTURES] or list(kinds)
     if not slides:
@@ -90,14 +89,15 @@ def find_slide(folder: Path) -> Path:
 def _one_series(paths: list[Path]) -> bool:
     if len(paths) > MAX_SERIES_FILES or len({path.parent for path in paths}) > 1:
         return False
-    series = set()
-    for path in paths:
-        try:
-            with openslide.OpenSlide(path) as handle:
-                series.add(handle.properties.get("dicom.SeriesInstanceUID"))
-        except openslide.OpenSlideError:
-            raise corrupt("a file of the DICOM series is damaged") from None
-    return len(series) == 1
+    return len(set(map(dicom_series, paths))) == 1
+
+
+def dicom_series(path: Path) -> str | None:
+    try:
+        with openslide.OpenSlide(path) as handle:
+            return handle.properties.get("dicom.SeriesInstanceUID")
+    except openslide.OpenSlideError as error:
+        raise vendor_refusal(error, "a file of the DICOM series is damaged") from None
 
 
 def check_index(index: Path) -> None:

@@ -9,7 +9,9 @@ NONSENSE_MPP = 40.0
 """From here on a file's value is a printing default (600 dpi is 42 µm/px), not a measurement."""
 
 MAX_BYTES = 64 << 30
-MAX_FILES = 10_000
+MAX_FILES = 200_000
+"""OME-Zarr has a file for each tile of each colour."""
+MAX_SCENES = 256
 MAX_ZIP_RATIO = 200
 ZIP_ALLOWANCE_BYTES = 256 << 20
 """An archive may inflate to this size whatever its ratio."""

@@ -3,16 +3,21 @@
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polystain.slides import folders, limits
+from polystain.slides.fingerprint import fingerprint
+from polystain.slides.info import choose_scene
 from polystain.slides.readers.base import Reader, corrupt
 from polystain.slides.readers.memory import MemoryReader
 from polystain.slides.readers.plain import PlainReader
-from polystain.slides.readers.tiff import open_tiff
+from polystain.slides.readers.scenes import scenes_among
+from polystain.slides.readers.tiff_pictures import tiff_pictures
 from polystain.slides.readers.vendor import VendorReader
+from polystain.slides.readers.zarr import zarr_pictures
 from polystain.slides.slide import Slide
 from polystain.slides.sniff import PICTURES, read_start, sniff
 from polystain_models.errors import PolystainError
@@ -24,57 +29,67 @@ LONE_MIRAX = (
 )
 
 
-def open_slide(path: Path, mpp: float | None = None) -> Slide:
+def open_slide(path: Path, mpp: float | None = None, scene: int | None = None) -> Slide:
     """`mpp` overrides the file's. Opening succeeds with neither; `Slide.require_mpp` does not."""
-    with ExitStack() as resources:
-        reader = open_reader(Path(path), resources)
-        if not reader.is_colour:
+    slide = open_image(Path(path), mpp, scene)
+    with ExitStack() as refusing:
+        refusing.enter_context(slide)
+        if not slide.reader.is_colour:
             raise PolystainError(
                 "not_brightfield",
-                "the image is grey or has separate channels; send a brightfield scan of H&E as RGB",
+                "the image is grey, or its channels are not red, green and blue; send a brightfield scan of H&E",
             )
         # An upload has lost its extension. Its refusal for want of µm/px would mislead.
-        if reader.format == "jpeg" and mpp is None and _is_mirax_preview(Path(path)):
+        if slide.info.format == "jpeg" and mpp is None and _is_mirax_preview(Path(path)):
             raise PolystainError("unsupported_format", LONE_MIRAX)
-        return Slide(reader, mpp, resources)
+        refusing.pop_all()
+    return slide
 
 
 def array_slide(rgb: NDArray[np.uint8], mpp: float | None) -> Slide:
     return Slide(MemoryReader(rgb), mpp)
 
 
-def open_reader(path: Path, resources: ExitStack) -> Reader:
-    """The reader for what `path` holds. It and its temporary files last as long as `resources`."""
-    try:
-        path, kind = _slide_file(path, resources)
-    except (FileNotFoundError, PermissionError) as error:
-        raise PolystainError("not_found", f"the slide cannot be read: {error.strerror}") from None
-    reader: Reader
-    if kind == "tiff":
-        reader = open_tiff(path)
-    elif kind in PICTURES:
-        reader = PlainReader(path, kind)
-    else:
-        reader = VendorReader(path, kind)
-    resources.callback(reader.close)
-    limits.check_pixels(reader.levels[0].size, limits.MAX_PIXELS, "the slide")
-    limits.check_pixels(reader.levels[-1].size, limits.MAX_UNREDUCED_PIXELS, "the slide's coarsest level")
-    return reader
+def open_image(path: Path, mpp: float | None = None, scene: int | None = None) -> Slide:
+    """Like `open_slide`, for an image of any colours."""
+    with ExitStack() as resources:
+        try:
+            given, file, kind = _slide_file(path, resources)
+            facts: dict[str, Any] = {"fingerprint": fingerprint(given)}
+        except (FileNotFoundError, PermissionError) as error:
+            raise PolystainError("not_found", f"the slide cannot be read: {error.strerror}") from None
+        reader: Reader
+        if kind in ("tiff", "zarr"):
+            pictures = scenes_among(tiff_pictures(file) if kind == "tiff" else zarr_pictures(file))
+            if len(pictures) > limits.MAX_SCENES:
+                raise PolystainError(
+                    "slide_too_large", f"the file holds over {limits.MAX_SCENES} scenes; export one"
+                )
+            scenes = tuple(each.scene for each in pictures)
+            index = choose_scene(scenes, scene)
+            reader = pictures[index].reader()
+            facts |= {"scene": index + 1, "scenes": scenes} if len(scenes) > 1 else {}
+        else:
+            reader = PlainReader(file, kind) if kind in PICTURES else VendorReader(file, kind)
+        resources.callback(reader.close)
+        limits.check_pixels(reader.levels[0].size, limits.MAX_PIXELS, "the slide")
+        limits.check_pixels(reader.levels[-1].size, limits.MAX_UNREDUCED_PIXELS, "the slide's coarsest level")
+        Slide(reader, mpp, **facts).info.in_scene(scene)
+        return Slide(reader, mpp, resources, **facts)
 
 
-def _slide_file(path: Path, resources: ExitStack) -> tuple[Path, str]:
-    """The file to give a reader, and its kind."""
-    if path.is_dir():
-        path = folders.find_slide(path.absolute())
-    elif (kind := sniff(path)) == "zip":
-        folder = _scratch(resources)
-        folders.unpack(path, folder)
-        path = folders.find_slide(folder)
-    elif kind in ("dicom", "hamamatsu") and not path.suffix:
+def _slide_file(given: Path, resources: ExitStack) -> tuple[Path, Path, str]:
+    """What was given, unpacked; the file to give a reader; and its kind."""
+    path = given
+    if given.is_dir():
+        path = folders.find_slide(given.absolute())
+    elif (kind := sniff(given)) == "zip":
+        folders.unpack(given, folder := _scratch(resources))
+        given, path = folder, folders.find_slide(folder)
+    elif kind in ("dicom", "hamamatsu") and not given.suffix:
         # OpenSlide looks for the rest of these slides beside them, where other people's uploads lie.
-        alone = _scratch(resources) / "slide"
-        alone.symlink_to(path.absolute())
-        path = alone
+        path = _scratch(resources) / "slide"
+        path.symlink_to(given.absolute())
     limits.check_files(1, path.stat().st_size)
 
     kind = sniff(path)
@@ -95,7 +110,7 @@ def _slide_file(path: Path, resources: ExitStack) -> tuple[Path, str]:
             "unsupported_format",
             "this is not a whole-slide image, TIFF, PNG or JPEG; export it as pyramidal TIFF or OME-TIFF",
         )
-    return path, kind
+    return given, path, kind
 
 
 def _scratch(resources: ExitStack) -> Path:

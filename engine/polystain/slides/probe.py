@@ -76,7 +76,7 @@ def warm_up() -> None:
 
 
 def probe(path: Path, mpp: float | None = None, suffix: str = "") -> SlideInfo:
-    """What the slide is, or a refusal. µm/px may be missing or out of range: see `SlideInfo.require_mpp`.
+    """What the slide's first scene is, or a refusal. µm/px may be missing or out of range: see `SlideInfo.require_mpp`.
 
     `suffix` is the extension that the file had, if known: content alone cannot tell a lone .mrxs from a JPEG.
     """

@@ -50,7 +50,7 @@ def _confine(question: Question) -> None:
 
 def _examine(question: Question) -> Answer:
     try:
-        with open_slide(question.path, question.mpp) as slide:
+        with open_slide(question.path, question.mpp, scene=1) as slide:
             slide.check_readable()
             return Answer(info=slide.info)
     except PolystainError as error:

@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from contextlib import ExitStack
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,8 +19,10 @@ CACHE_BYTES = 48 << 20
 
 
 class Slide:
-    def __init__(self, reader: Reader, mpp: float | None, resources: ExitStack | None = None) -> None:
-        """Takes over `resources`, and closes them with itself."""
+    def __init__(
+        self, reader: Reader, mpp: float | None, resources: ExitStack | None = None, **facts: Any
+    ) -> None:
+        """Takes over `resources`, and closes them with itself. `facts` are what only the file as a whole says."""
         if mpp is not None and not 0 < mpp < float("inf"):
             raise PolystainError("invalid_field", "mpp: give a positive number of µm/px")
         stated = reader.spacing if reader.spacing and reader.spacing.credible else None
@@ -37,8 +39,10 @@ class Slide:
             offset_y=reader.offset_px[1],
             format=reader.format,
             levels=len(reader.levels),
+            focal_plane=reader.focal_plane,
+            **facts,
         )
-        self._reader = reader
+        self.reader = reader
         self._tiles: OrderedDict[tuple[int, Region], Pixels] = OrderedDict()
         self._cached_bytes = 0
         self._lock = threading.Lock()
@@ -54,7 +58,7 @@ class Slide:
             for index, level in enumerate(self.levels)
             for x, y in product((3, 1, 5), repeat=2)
         )
-        if self._reader.is_colour and all(pixels.damaged is not None for pixels in spread):
+        if self.reader.is_colour and all(pixels.damaged is not None for pixels in spread):
             raise corrupt("the slide's tiles cannot be decoded")
 
     def read_level(self, level: int, region: Region) -> Pixels:
@@ -74,7 +78,7 @@ class Slide:
                 self._tiles.move_to_end(key)
                 return self._tiles[key]
         try:
-            pixels = Pixels(self._reader.read_tile(level, place))
+            pixels = Pixels(self.reader.read_tile(level, place))
         except UnreadableTileError:
             shape = place.height, place.width
             pixels = Pixels(np.full((*shape, 3), WHITE, np.uint8), np.ones(shape, np.bool_))

@@ -14,11 +14,14 @@ SIGNATURES = {
     b"II+\0": "tiff",
     b"MM\0+": "tiff",
 }
+ZARR_HEADERS = (".zgroup", ".zattrs", "zarr.json")
 READ_AS_TIFF = ("aperio", "generic-tiff")
 
 
 def sniff(path: Path) -> str | None:
-    """`zip`, `png`, `jpeg`, `tiff` or OpenSlide's name for a vendor."""
+    """`zip`, `png`, `jpeg`, `tiff` or OpenSlide's name for a vendor; for a folder, `zarr`."""
+    if path.is_dir():
+        return "zarr" if any((path / name).exists() for name in ZARR_HEADERS) else None
     vendor = openslide.OpenSlide.detect_format(path)
     if vendor and vendor not in READ_AS_TIFF:
         return vendor

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from polystain.geometry import Region, Size
 from polystain.slides.pixels import Pixels, mirrored, pasted
 from polystain.slides.slide import Slide
-from polystain_models.errors import PolystainError
 from polystain_models.manifest import WHITE
 
 LEVEL_TOLERANCE = 1.125
@@ -35,13 +34,7 @@ class View:
     ) -> None:
         """With `lamp_rgb`, the colour of the slide's glass, it is read as if that were WHITE."""
         info = slide.info
-        whole = Region(0, 0, info.width, info.height)
-        region = region or whole
-        if region.empty or region.clipped(whole) != region:
-            raise PolystainError(
-                "invalid_field",
-                f"region: it must lie within the slide, which is {info.width} × {info.height} px",
-            )
+        region = info.require_inside(region)
         slide_mpp = slide.require_mpp()
         # Slide pixels to one of the view's, across and down.
         self._step = np.array([mpp / slide_mpp, mpp / (info.mpp_y or slide_mpp)])

@@ -17,7 +17,7 @@ from pydantic import (
 from polystain.training.losses.contrastive import AdaptiveWeights
 from polystain.training.losses.masks import DAB, HsvRange
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import Judge, Name, StainKind, StainName, usual_judge
+from polystain_models.manifest import Judge, Name, StainKind, StainName, check_distinct, usual_judge
 from polystain_models.networks.registry import ARCHITECTURES
 from polystain_models.schema import Record
 
@@ -128,8 +128,7 @@ class Run(Record):
     def _check(self) -> Self:
         if self.architecture not in ARCHITECTURES:
             raise ValueError(f"architecture must be one of {', '.join(ARCHITECTURES)}")
-        if len({name.casefold() for name in self.stain_names}) < len(self.stain_names):
-            raise ValueError("two stains have the same name")
+        check_distinct(self.stain_names)
         return self
 
 

@@ -27,6 +27,11 @@ def basis(manifest: Manifest, stain: Stain) -> tuple[str, ...]:
     return (*names, "input_qc") if names and manifest.calibration else names
 
 
+def doubtful_below(signals: tuple[str, ...]) -> float:
+    """Without a measured error, this is where a picture looks less real than 95% of the real stain does."""
+    return 0.7 if "predicted_error" in signals else UNMEASURED_CEILING / 2
+
+
 def confidence(manifest: Manifest, stain: Stain, maps: CellMaps, unfamiliar: bool) -> CellMap:
     scale = stain.calibration or _UNCALIBRATED
     logit = scale.bias + scale.realism_weight * maps[Signal(stain.name, "realism")]

@@ -20,10 +20,13 @@ def scale_votes(logits: CellMap, tissue: NDArray[np.bool_]) -> NDArray[np.float6
     return np.asarray(tissue.sum() * odds / odds.sum())
 
 
-def likeliest_other(votes: Sequence[NDArray[np.float64]]) -> tuple[float, float]:
-    """Of the scales other than the stated one: the likeliest, and its chance."""
+def chances(votes: Sequence[NDArray[np.float64]]) -> tuple[float, float]:
+    """That the true µm/px is half the stated one, and that it is double."""
     total = np.sum(votes, axis=0)
-    if total.sum() < LEAST_CELLS:
-        return 1, 0
-    chance, scale = max((each, scale) for each, scale in zip(total, SCALES, strict=True) if scale != 1)
-    return scale, float(chance / total.sum())
+    return (total[0] / total.sum(), total[-1] / total.sum()) if total.sum() >= LEAST_CELLS else (0, 0)
+
+
+def true_scale(votes: Sequence[NDArray[np.float64]], limits: tuple[float, float] | None) -> float:
+    """One of SCALES."""
+    beyond = np.greater(chances(votes), limits or (1, 1))
+    return SCALES[0] if beyond[0] else SCALES[-1] if beyond[1] else 1

@@ -78,9 +78,13 @@ class Limits(Record):
 
     def _stain(self, stain: StainLimits, tally: Tally, margin: float, input_failed: bool) -> StainReport:
         found: tuple[Cause, str] | None
-        # On another stain the size of cells can't be told. But a wrong scale can look like blur.
-        another_stain = tally.shares(tally.faults).get(NOT_HE, 0) > 0.25
-        if self.wrong_scale and not (input_failed and another_stain):
+        # On another stain, or a faded one, the size of cells can't be told. But a wrong scale can look like blur.
+        faults = tally.shares(tally.faults)
+        if (
+            self.wrong_scale
+            and not (input_failed and faults.get(NOT_HE, 0) > 0.25)
+            and faults.get(TOLERATED, 0) < 0.5
+        ):
             found = "scale", self.wrong_scale
         elif input_failed:
             found = "qc", "The slide failed input QC."

@@ -1,7 +1,9 @@
 """What every reader offers: a pyramid of tiles, and what the file says about them."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -53,6 +55,10 @@ class Reader(ABC):
     """By the file's own word. Most formats don't say."""
     description: str = ""
     """Header text, which may name the patient. It serves only to recognise Polystain's own results."""
+    path: Path | None = None
+    """Of a slide whose header can be asked for its patient."""
+    focal_plane: int | None = None
+    """From 1, where the file has several."""
 
     @abstractmethod
     def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
@@ -60,6 +66,49 @@ class Reader(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release files."""
+
+
+class SampleReader(Reader):
+    """A format that stores plain samples, of any depth and any number of bands."""
+
+    bits: int | None = None
+    """How many of 16 are in use, once that is known."""
+    premultiplied = False
+
+    @abstractmethod
+    def read_samples(self, level: int, tile: Region) -> NDArray[Any]:
+        """(height, width, bands), as they are stored. Thread-safe."""
+
+    def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
+        samples = self.read_samples(level, tile)
+        if samples.dtype.itemsize == 2:
+            self.bits = self.bits or self._bits_in_use()
+            samples = np.minimum(samples >> (self.bits - 8), WHITE).astype(np.uint8)
+        return to_rgb(samples, self.premultiplied)
+
+    def _bits_in_use(self) -> int:
+        """Cameras write 10, 12 or 14 bits into 16, and headers seldom say so. Glass comes near the top of the range."""
+        brightest = 0
+        for tile in spread_tiles(self.levels[-1], 4):
+            with suppress(UnreadableTileError):
+                values = self.read_samples(len(self.levels) - 1, tile)[..., :3]
+                brightest = max(
+                    brightest, int(values.max(where=values < 65535, initial=0))
+                )  # not the filling
+        return next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits)
+
+
+def spread_tiles(level: Level, count: int) -> list[Region]:
+    """Up to `count` by `count` of a level's tiles, evenly over it."""
+    columns, rows = (
+        sorted({side * (2 * index + 1) // (2 * count) // step * step for index in range(count)})
+        for side, step in ((level.size.width, level.tile.width), (level.size.height, level.tile.height))
+    )
+    return [
+        Region(x, y, level.tile.width, level.tile.height).clipped(level.size.region)
+        for y in rows
+        for x in columns
+    ]
 
 
 def corrupt(what: str) -> PolystainError:
@@ -79,10 +128,8 @@ def whole_scale(full: Size, reduced: Size) -> int | None:
 
 
 def to_rgb(samples: NDArray[Any], premultiplied: bool = False) -> NDArray[np.uint8]:
-    """8-bit RGB over white, from 8- or 16-bit RGB or RGBA."""
-    if samples.dtype.itemsize == 2:
-        samples = (samples >> 8).astype(np.uint8)
-    if samples.shape[2] == 3:
+    """Over white, from RGB or RGBA."""
+    if samples.shape[2] != 4:
         return samples
     rgb = np.asarray(cv2.cvtColor(samples, cv2.COLOR_RGBA2RGB), np.uint8)
     alpha = samples[..., 3:]

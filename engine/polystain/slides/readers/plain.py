@@ -6,6 +6,7 @@ if it is larger than 100 MB.
 
 import threading
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyvips
@@ -13,12 +14,12 @@ from numpy.typing import NDArray
 
 from polystain.geometry import Region, Size
 from polystain.slides import limits
-from polystain.slides.readers.base import Level, Reader, Spacing, corrupt, to_rgb
+from polystain.slides.readers.base import Level, SampleReader, Spacing, corrupt
 
 TILE = Size(512, 512)
 
 
-class PlainReader(Reader):
+class PlainReader(SampleReader):
     def __init__(self, path: Path, format: str, page: int | None = None) -> None:
         self.format = format
         # A descriptor, because libvips caches by file name and reads options from brackets in one.
@@ -43,7 +44,7 @@ class PlainReader(Reader):
         self._image = image
         self._lock = threading.Lock()
 
-    def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
+    def read_samples(self, level: int, tile: Region) -> NDArray[Any]:
         image = self._image
         try:
             with self._lock:
@@ -51,7 +52,7 @@ class PlainReader(Reader):
         except pyvips.Error:
             raise corrupt(f"the {self.format.upper()} image is cut off or damaged") from None
         samples = np.frombuffer(data, np.uint16 if image.format == "ushort" else np.uint8)
-        return to_rgb(samples.reshape(tile.height, tile.width, image.bands))
+        return samples.reshape(tile.height, tile.width, image.bands)
 
     def close(self) -> None:
         self._image = None

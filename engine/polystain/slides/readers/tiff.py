@@ -2,6 +2,7 @@
 
 import math
 import os
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, 
 from polystain.geometry import Region, Size
 from polystain.slides import limits
 from polystain.slides.readers import tiff_header
-from polystain.slides.readers.base import WHITE, Level, Reader, UnreadableTileError, corrupt, to_rgb
+from polystain.slides.readers.base import Level, Reader, SampleReader, UnreadableTileError, corrupt
 from polystain.slides.readers.plain import PlainReader
 from polystain.slides.readers.vendor import VendorReader
 from polystain_models.errors import PolystainError
@@ -21,13 +22,19 @@ from polystain_models.errors import PolystainError
 STREAMED = {COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.ADOBE_DEFLATE}
 STREAMED |= {COMPRESSION.DEFLATE}
 """Strips with these codecs may be one row or the whole image, so they are read as a stream."""
+_MOST_LEVELS = 32
 JPEG_END = b"\xff\xd9"
 
 
-def open_tiff(path: Path) -> Reader:
+def open_page(path: Path, index: int) -> Reader:
     with tiff_header.parsed(path) as tiff:
-        pages = tiff_header.pyramid_pages(tiff)
-        base = pages[0][0]
+        base = tiff.pages[index].aspage()
+        # Its reductions follow it, up to the next image of its size.
+        later = (
+            page.aspage() for page in tiff.pages[index + 1 : index + 1 + _MOST_LEVELS] if not tiff.is_ome
+        )
+        others = list(takewhile(lambda page: page.shape != base.shape or page.is_reduced, later))
+        pages = tiff_header.pyramid_pages(base, others)
         limits.check_backing(tiff_header.page_size(base), tiff.filehandle.size)
         _check_samples(base)
         if base.is_svs and any(0 in page.databytecounts for page, _ in pages[1:]):
@@ -36,12 +43,12 @@ def open_tiff(path: Path) -> Reader:
         for page, _ in pages:
             if page.is_tiled or page.compression != COMPRESSION.NONE:  # raw strips are read row by row
                 limits.check_pixels(_tile_size(page), limits.MAX_TILE_PIXELS, "one tile or strip")
-        spacing = tiff_header.spacing(tiff, base)
-        streamed = not base.is_tiled and base.compression in STREAMED
+        streamed = (
+            not base.is_tiled and base.compression in STREAMED and base.bitspersample in (1, 2, 4, 8, 16)
+        )
         reader = PlainReader(path, "tiff", base.index) if streamed else TiffReader(path, pages)
         reader.format = "aperio" if base.is_svs else "ome-tiff" if tiff.is_ome else "tiff"
-        reader.spacing = spacing
-        reader.description = base.description
+        reader.description = tiff.pages.first.description
         return reader
 
 
@@ -63,26 +70,28 @@ def _is_colour(page: TiffPage) -> bool:
     return page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and page.samplesperpixel >= 3
 
 
-class TiffReader(Reader):
+class TiffReader(SampleReader):
     def __init__(self, path: Path, pages: list[tuple[TiffPage, float]]) -> None:
         self._pages = [page for page, _ in pages]
         self.levels = tuple(
             Level(tiff_header.page_size(page), _tile_size(page), scale) for page, scale in pages
         )
-        self.is_colour = _is_colour(self._pages[0])
+        self.is_colour = _is_colour(first := self._pages[0])
+        self.premultiplied = first.extrasamples[:1] == (EXTRASAMPLE.ASSOCALPHA,)
         for page in self._pages:
             if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(page.chunked):
                 raise corrupt("the TIFF holds fewer tiles than its size declares")
             page.init_decode()
         self._file = path.open("rb")
 
-    def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
+    def read_samples(self, level: int, tile: Region) -> NDArray[Any]:
         page, grid = self._pages[level], self.levels[level]
         across = math.ceil(grid.size.width / grid.tile.width)
         down = math.ceil(grid.size.height / grid.tile.height)
         index = tile.y // grid.tile.height * across + tile.x // grid.tile.width
         if not page.databytecounts[index]:
-            return np.full((tile.height, tile.width, 3), WHITE, np.uint8)
+            kind = np.dtype(page.dtype or np.uint8)
+            return np.full((tile.height, tile.width, 3 if self.is_colour else 1), np.iinfo(kind).max, kind)
         if page.planarconfig == PLANARCONFIG.SEPARATE:
             planes = range(page.samplesperpixel)
             samples = np.dstack([self._decode(page, index + plane * across * down) for plane in planes])
@@ -90,9 +99,8 @@ class TiffReader(Reader):
             samples = self._decode(page, index)
         samples = samples[: tile.height, : tile.width]
         if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-            return to_rgb(page.colormap.T[samples[..., 0]])
-        alpha = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
-        return to_rgb(samples[..., : 4 if alpha else 3], premultiplied=alpha == EXTRASAMPLE.ASSOCALPHA)
+            return np.asarray(page.colormap.T[samples[..., 0]])
+        return samples[..., : 4 if page.extrasamples and page.extrasamples[0] else 3]
 
     def _decode(self, page: TiffPage, index: int) -> NDArray[Any]:
         data = os.pread(self._file.fileno(), page.databytecounts[index], page.dataoffsets[index])

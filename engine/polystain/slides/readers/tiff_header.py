@@ -3,8 +3,9 @@
 import logging
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,11 +23,28 @@ RESOLUTION_MICRONS = {RESUNIT.INCH: 25_400.0, RESUNIT.CENTIMETER: 1e4, RESUNIT.M
 RESOLUTION_MICRONS |= {RESUNIT.MICROMETER: 1.0}
 
 
+_parsing = ContextVar("parsing", default=False)
+
+
+def _is_callers(_record: logging.LogRecord) -> bool:
+    return not _parsing.get()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """tifffile's complaints quote the file's name and header, and what matters in them is raised here. Its other
+    users in this process still hear from it."""
+    logging.getLogger("tifffile").addFilter(_is_callers)
+    token = _parsing.set(True)
+    try:
+        yield
+    finally:
+        _parsing.reset(token)
+
+
 @contextmanager
 def parsed(path: Path) -> Iterator[TiffFile]:
-    # tifffile's complaints quote the file's name and header, and what matters in them is raised here.
-    logging.getLogger("tifffile").disabled = True
-    with path.open("rb") as file:
+    with path.open("rb") as file, _quietly():
         try:
             yield TiffFile(file)
         except (PolystainError, MemoryError):
@@ -49,10 +67,8 @@ def whole_pages(tiff: TiffFile) -> list[TiffPage]:
     return pages
 
 
-def pyramid_pages(tiff: TiffFile) -> list[tuple[TiffPage, float]]:
-    """The largest image and its reductions, each with its scale. Labels and thumbnails are left out."""
-    pages = whole_pages(tiff)
-    base = max(pages, key=lambda page: page.imagewidth * page.imagelength)
+def pyramid_pages(base: TiffPage, pages: Sequence[TiffPage]) -> list[tuple[TiffPage, float]]:
+    """An image and its reductions, each with its scale. `pages` are those that may be among them."""
     full = page_size(base)
     if full.region.empty:
         raise corrupt("the TIFF declares no size")
@@ -60,8 +76,6 @@ def pyramid_pages(tiff: TiffFile) -> list[tuple[TiffPage, float]]:
         reductions = [page.aspage() for page in base.pages or ()]
         if len(reductions) < len(base.subifds):
             raise corrupt("the TIFF is cut off")
-    elif tiff.is_ome:
-        reductions = []
     else:
         reductions = [page for page in pages if page.is_tiled and (page.is_reduced or base.is_svs)]
 
@@ -93,12 +107,12 @@ def _check_extent(page: TiffPage) -> None:
         raise corrupt("the TIFF is cut off")
 
 
-def spacing(tiff: TiffFile, base: TiffPage) -> Spacing | None:
-    """From the most specific place that states it."""
+def spacing(tiff: TiffFile, base: TiffPage, pixels: ElementTree.Element | None) -> Spacing | None:
+    """From the most specific place that states it. `pixels` is the image's element of the OME-XML."""
     if base.is_svs and (stated := re.search(r"\|\s*MPP\s*=\s*(\d+(?:[.,]\d+)?)", base.description)):
         mpp = float(stated[1].replace(",", "."))
         return Spacing(mpp, mpp, "vendor")
-    if tiff.ome_metadata and (found := _ome_spacing(tiff.ome_metadata, page_size(base))):
+    if pixels is not None and (found := _ome_spacing(pixels)):
         return found
     imagej_unit = (tiff.imagej_metadata or {}).get("unit", "")
     microns = MICRONS_IN.get(imagej_unit) or RESOLUTION_MICRONS.get(RESUNIT(base.resolutionunit))
@@ -108,13 +122,10 @@ def spacing(tiff: TiffFile, base: TiffPage) -> Spacing | None:
     return None
 
 
-def _ome_spacing(xml: str, size: Size) -> Spacing | None:
-    for pixels in ElementTree.fromstring(xml).iterfind("{*}Image/{*}Pixels"):
-        if (pixels.get("SizeX"), pixels.get("SizeY")) == (str(size.width), str(size.height)):
-            across, down = (
-                float(pixels.get(f"PhysicalSize{axis}", 0))
-                * MICRONS_IN.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-                for axis in "XY"
-            )
-            return Spacing(across, down, "ome-xml") if across and down else None
-    return None
+def _ome_spacing(pixels: ElementTree.Element) -> Spacing | None:
+    across, down = (
+        float(pixels.get(f"PhysicalSize{axis}", 0))
+        * MICRONS_IN.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        for axis in "XY"
+    )
+    return Spacing(across, down, "ome-xml") if across and down else None

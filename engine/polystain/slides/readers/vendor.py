@@ -1,6 +1,7 @@
 """Scanners' own formats and DICOM, through OpenSlide."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +19,41 @@ from polystain.slides.readers.base import (
     to_rgb,
     whole_scale,
 )
+from polystain_models.errors import PolystainError
 
 TIFF_BASED = ("argos", "huron", "leica", "philips", "trestle", "ventana")
+_UNSUPPORTED = {
+    "TotalPixelMatrixFocalPlanes": "has several focal planes; export one plane, or all of them as OME-TIFF",
+    "Unsupported transfer syntax": "has a compression, such as JPEG-LS, HTJ2K or JPEG XL, that can't be read",
+    "Unsupported photometric": "stores its colours in a form, such as YBR_FULL, that can't be read",
+    "Attribute ": "is not 8-bit RGB in one plane",
+    "ompression": "has a compression, such as JPEG XR, that can't be read",
+    "Bad direction": "was stitched in a direction that can't be read",
+    "dissimilar main images": "holds scans of different kinds",
+    "subblock dimension": "has focal planes, channels or times",
+    "not supported": "has a kind of pixel or layout that can't be read",
+}
+"""By the words of OpenSlide 4.0's errors, which may also hold the file's name and so are never passed on."""
+
+
+def vendor_refusal(error: Exception, damage: str) -> PolystainError:
+    """A valid slide that OpenSlide can't read must not be called damaged."""
+    said = str(error)
+    if re.search(r"[Uu]nsupported|not supported|Bad direction|Attribute .* != |subblock dimension", said):
+        cause = next(
+            (cause for words, cause in _UNSUPPORTED.items() if words in said), _UNSUPPORTED["not supported"]
+        )
+        way_out = "" if ";" in cause else "; convert it to OME-TIFF, as with bioformats2raw and raw2ometiff"
+        return PolystainError("unsupported_format", f"the slide {cause}{way_out}")
+    return corrupt(damage)
 
 
 class VendorReader(Reader):
+    path: Path
+
     def __init__(self, path: Path, format: str) -> None:
         self.format = format
-        self._path = path
+        self.path = path
         self._handle = handle = self._open()
         facts = dict(handle.properties)
         full = Size(*handle.dimensions)
@@ -63,23 +91,25 @@ class VendorReader(Reader):
 
     def _open(self) -> openslide.OpenSlide:
         try:
-            return openslide.OpenSlide(self._path)
-        except openslide.OpenSlideError:
-            raise corrupt(
-                f"this {self.format} slide is damaged, lacks a file or is not brightfield"
+            return openslide.OpenSlide(self.path)
+        except openslide.OpenSlideError as error:
+            raise vendor_refusal(
+                error, f"this {self.format} slide is damaged, lacks a file or is not brightfield"
             ) from None
 
     def _check_whole(self) -> None:
         """OpenSlide opens a file that is cut off, as long as its header is there."""
         if self.format in TIFF_BASED:
-            with tiff_header.parsed(self._path) as tiff:
+            with tiff_header.parsed(self.path) as tiff:
                 tiff_header.whole_pages(tiff)
         elif self.format == "dicom":
             try:
                 for index, level in enumerate(self.levels):
                     self._read(self._handle, index, Region(level.size.width - 1, level.size.height - 1, 1, 1))
-            except openslide.OpenSlideError:
-                raise corrupt("the last frame of a DICOM file is cut off or cannot be decoded") from None
+            except openslide.OpenSlideError as error:
+                raise vendor_refusal(
+                    error, "the last frame of a DICOM file is cut off or cannot be decoded"
+                ) from None
 
     def read_tile(self, level: int, tile: Region) -> NDArray[np.uint8]:
         try:
@@ -90,7 +120,9 @@ class VendorReader(Reader):
             handle = self._open()
             try:
                 rgb = self._read(handle, level, tile)
-            except openslide.OpenSlideError:
+            except openslide.OpenSlideError as error:
+                if (refusal := vendor_refusal(error, "")).code == "unsupported_format":
+                    raise refusal from None
                 raise UnreadableTileError from None
             self._handle = handle
             return rgb

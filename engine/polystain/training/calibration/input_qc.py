@@ -12,16 +12,18 @@ from polystain.training.recipe import Run
 from polystain.training.sources import Source, by_case
 from polystain.training.tiles import mirrored_cut
 from polystain.trust.input_qc import fault_score
-from polystain.trust.scale import likeliest_other, scale_votes
+from polystain.trust.scale import chances, scale_votes
 from polystain.trust.signals import INPUT_REALISM, INPUT_SCALE, CellMap, CellMaps
 from polystain_models.calibration import InputCalibration
 from polystain_models.networks.base import Discriminator, Network
 
 CLEAN_FLAGGED = 0.02
 """Real slides hold a few real faults, so this share of held-out tissue is let be flagged."""
-MOST_UNREMARKED = 0.1
-"""Held-out cases with many real faults must not let other slides pass with as many."""
+UNREMARKED = 0.1
+"""Most slides have a small fold or a speck of ink somewhere, and a warning that most slides get is ignored."""
 USUAL_CASES = 0.95
+LEAST_WRONG_SCALE = (0.5, 0.9)
+"""Cells that look too large are the harmful error. Cells that look small are common, since fixing shrinks tissue."""
 _TILE_PX = 256
 
 
@@ -61,14 +63,17 @@ def calibrate_input(
     return InputCalibration(
         deviation_band=(low, high),
         flag_above=flag_above,
-        warn_share=min(usual_share, MOST_UNREMARKED),
+        warn_share=UNREMARKED,
         fail_share=max(0.5, (3 * usual_share + 1) / 4),
         not_he_share=max(0.3, usual_share),
         colour_share=max(0.5, usual_share),
-        wrong_scale_above=wrong_scale_limit(cases) if gauge else None,
+        wrong_scale_above=wrong_scale_limits(cases) if gauge else None,
     )
 
 
-def wrong_scale_limit(cases: list[list[Look]]) -> float:
+def wrong_scale_limits(cases: list[list[Look]]) -> tuple[float, float]:
     votes = ([scale_votes(look.maps[INPUT_SCALE], look.tissue) for look in looks] for looks in cases)
-    return max(0.6, float(np.quantile([likeliest_other(each)[1] for each in votes], USUAL_CASES)))
+    half, double = np.maximum(
+        LEAST_WRONG_SCALE, np.quantile([chances(each) for each in votes], USUAL_CASES, axis=0)
+    )
+    return float(half), float(double)

@@ -68,7 +68,7 @@ def _drawing(rng: Rng) -> Tensor:
         return list((pink, rng.uniform(0, 255, 3), np.full(3, rng.uniform(0, 255)))[rng.integers(3)])
 
     canvas = np.full((TILE_PX, TILE_PX, 3), colour(), np.uint8)
-    for _ in range(rng.integers(2, 25)):
+    for _ in range(int(26 ** rng.random()) - 1):
         here, there = rng.integers(-20, TILE_PX + 20, (2, 2)).tolist()
         shape, thickness = rng.integers(4), int(rng.integers(1, 6))
         if shape == 0:
@@ -81,7 +81,7 @@ def _drawing(rng: Rng) -> Tensor:
         else:
             cv2.putText(canvas, rng.bytes(6).hex(), here, 0, rng.uniform(0.4, 2), colour(), 2, cv2.LINE_AA)
     image = soften(to_images(canvas[None], _CPU)[0], rng.uniform(0.3, 2))
-    return (image + 0.15 * rng.random() ** 2 * noise(image, int(rng.integers(1, 80)))).clamp(-1, 1)[None]
+    return (image + 0.12 * rng.random() ** 4 * noise(image, int(rng.integers(1, 80)))).clamp(-1, 1)[None]
 
 
 def _from_another_lab(image: Tensor, rng: Rng) -> Tensor:

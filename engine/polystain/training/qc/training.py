@@ -77,9 +77,12 @@ class ScaleTrainer(_Trainer):
 
     def _loss(self, rng: np.random.Generator) -> Tensor:
         # Each patch comes at every scale, so that only size can tell them apart.
-        sources = [self._pictures.he.draw(rng) for _ in range(16)]
+        sources = [self._pictures.he.draw(rng) for _ in range(24)]
         rgb = [_halved(source, scale, rng) for source in sources for scale in SCALES]
-        images = recolour(to_images(np.stack(rgb), torch.device("cpu")), 2.5)
+        images = recolour(to_images(np.stack(rgb), torch.device("cpu")), 3)
+        images = images.lerp(
+            images.mean((2, 3), keepdim=True), torch.rand(len(images), 1, 1, 1) * 1.1 - 0.7
+        ).clamp(-1, 1)
         # Out of focus, cells must not seem larger.
         softened = [soften(each, rng.uniform(0.4, 1.6)) if rng.random() < 0.2 else each for each in images]
         images = torch.stack([rescan(image, 0.7, rng) for image in softened]).to(self._device)

@@ -3,7 +3,7 @@
 import shutil
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 
 
 def members(slide: Path) -> dict[str, Path]:
@@ -14,6 +14,11 @@ def members(slide: Path) -> dict[str, Path]:
         # Renamed, because a slide's name can be a patient's.
         return {"slide.mrxs": slide, **_files(slide.with_suffix(""), "slide/")}
     return {}
+
+
+def is_litter(name: PurePath) -> bool:
+    """What file managers and archivers add to a folder. OME-Zarr's own headers start with a dot too."""
+    return any(part.startswith((".", "__MACOSX")) and not part.startswith(".z") for part in name.parts)
 
 
 def _files(folder: Path, prefix: str) -> dict[str, Path]:
