@@ -14,7 +14,7 @@ from benchmarks.slides import densest_tissue, make_slide
 from benchmarks.timing import seconds
 from polystain.geometry import Size
 from polystain_app.client import Client
-from polystain_worker import tables
+from polystain_service.store import tables
 from tests.data import DEMO_SLIDE
 from tests.service.harness import KEY, POLYSTAIN, Service, eventually
 from tests.stack.servers import running_stack

@@ -15,14 +15,13 @@ from benchmarks.__main__ import show
 from polystain import PolystainError, Stainer
 from polystain.datasets.labels import Known, Labels
 from polystain.datasets.layout import read_patch_set, read_rgb
-from polystain.device import to_images
+from polystain.device import as_rgb, to_images
 from polystain.evaluation.positivity import cell_means
 from polystain.evaluation.ranking import auroc
 from polystain.evaluation.samples import tissue_of
 from polystain.inference.networks import Networks, to_cell_map
 from polystain.positive import brown, stained_places
 from polystain.tissue import USUAL_GLASS_RGB, tissue_cells
-from polystain.training.calibration.observer import as_rgb
 from polystain.training.optimising import seeded
 from polystain.training.qc.faults import DRAWN
 from polystain.trust.input_qc import fault_score

@@ -21,8 +21,8 @@ from polystain_app.replies import Job, Model, Page, Upload
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import same_name
-from polystain_worker.job_request import JobRequest
-from polystain_worker.storage import sha256_of
+from polystain_service.jobs.request import JobRequest
+from polystain_service.store.storage import sha256_of
 
 T = TypeVar("T")
 Progress = Callable[[str, float], None]

@@ -16,9 +16,9 @@ from polystain_app.cli.staining import summary
 from polystain_app.client import Client
 from polystain_app.gateway.server import LISTENING
 from polystain_models.errors import PolystainError
-from polystain_worker import projects
-from polystain_worker.database import Database
-from polystain_worker.settings import PREFIX, Settings
+from polystain_service.accounts import projects
+from polystain_service.settings import PREFIX, Settings
+from polystain_service.store.database import Database
 
 
 def demo(

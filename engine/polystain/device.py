@@ -46,3 +46,7 @@ def to_images(rgb: NDArray[np.uint8], device: torch.device, dtype: torch.dtype =
 def to_bytes(images: Tensor) -> Tensor:
     """(..., 3, H, W) in [-1, 1] to (..., H, W, 3) bytes, on the same device."""
     return images.movedim(-3, -1).to(torch.float32, copy=True).mul_(127.5).add_(128).clamp_(0, 255).byte()
+
+
+def as_rgb(images: Tensor) -> NDArray[np.uint8]:
+    return to_bytes(images).contiguous().cpu().numpy()

@@ -11,7 +11,7 @@ import pytest
 import tifffile
 from sqlalchemy import func, select
 
-from polystain_worker.reviews_tables import notes
+from polystain_service.store.tables import notes
 from tests.data import DEMO_SLIDE
 from tests.service.harness import Service
 from tests.stack.servers import running_stack

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from polystain.datasets.layout import read_rgb
-from polystain_app.browser.blinding import blind, choose_patches, write_cases
 from polystain_models.errors import PolystainError
+from polystain_service.reviews.blinding import blind, choose_patches, write_cases
 
 
 def blockiness(rgb):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polystain_app.browser.links import Links
 from polystain_models.errors import PolystainError
+from polystain_service.accounts.links import Links
 
 DAY, NOW = 86400, 1_800_000_000.5
 LINKS = Links(b"secret", 30 * DAY)

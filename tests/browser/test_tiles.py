@@ -12,10 +12,10 @@ from polystain.outputs.layers import Layer
 from polystain.outputs.parts import PartWriter
 from polystain.outputs.pyramid import write_layer
 from polystain.report import FileReport
-from polystain_app.browser import deepzoom
-from polystain_app.browser.pyramids import Pyramid
+from polystain_app.gateway import deepzoom
+from polystain_app.gateway.pyramids import Pyramid
 from polystain_models.errors import PolystainError
-from polystain_worker.storage import FolderStorage
+from polystain_service.store.folder import FolderStorage
 
 PROVENANCE = {"model": "small", "version": "1", "sha256": "0" * 64, "kind": "stain"}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from polystain_worker.backends import Backends
-from polystain_worker.settings import Settings
+from polystain_service.settings import Settings
+from polystain_service.store.backends import Backends
 from tests.service.harness import Receiver, Service
 from tests.service.slides import write_slide
 from tests.stack.servers import running_stack

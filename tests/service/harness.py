@@ -18,8 +18,8 @@ import httpx
 import tifffile
 from sqlalchemy import select
 
-from polystain_worker import tables
-from polystain_worker.database import Database
+from polystain_service.store import tables
+from polystain_service.store.database import Database
 from tests.stack.servers import stored_keys
 
 KEY = "test-key"

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from polystain_app.gateway.problems import STATUS
-from polystain_worker.settings import Settings
+from polystain_service.settings import Settings
 from tests.data import DEMO_SLIDE, ROOT
 from tests.service.harness import Service, eventually
 

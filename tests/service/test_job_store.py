@@ -2,21 +2,21 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from importlib import import_module
+from dataclasses import fields, replace
 from itertools import product
-from pkgutil import iter_modules
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select, text, update
 
-import polystain_worker
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
-from polystain_worker import housekeeping, job_search, jobs, progress, projects, tables, tasks, webhooks
-from polystain_worker.job_request import JobRequest
+from polystain_service.accounts import projects
+from polystain_service.jobs import housekeeping, jobs, progress, search, tasks
+from polystain_service.jobs.request import JobRequest
+from polystain_service.outbound import webhooks
+from polystain_service.store import records, tables
 
 CALLER = projects.Caller("lab", "test")
 
@@ -32,8 +32,8 @@ class Store:
         with self.write() as tx:
             projects.ensure(tx, CALLER.project)
 
-    def accept(self, **fields):
-        order = jobs.Order(CALLER, JobRequest.parse({"stains": "A", **fields}), self.bundle, "", None)
+    def accept(self, **asked):
+        order = jobs.Order(CALLER, JobRequest.parse({"stains": "A", **asked}), self.bundle, "", None)
         with self.write() as tx:
             return jobs.accept(tx, order, "sld_1", self.settings).id
 
@@ -70,11 +70,31 @@ def store(backends, small_bundle):
 
 
 def test_the_migrations_make_the_declared_tables(backends):
-    for module in iter_modules(polystain_worker.__path__):
-        if module.name.endswith("tables"):
-            import_module(f"polystain_worker.{module.name}")
     with backends.database.read() as tx:
         assert compare_metadata(MigrationContext.configure(tx.connection), tables.schema) == []
+
+
+@pytest.mark.parametrize(
+    ("record", "table"),
+    {
+        "JobRecord": "jobs",
+        "TaskRecord": "tasks",
+        "SlideRecord": "slides",
+        "UploadRecord": "uploads",
+        "UploadPartRecord": "upload_parts",
+        "WebhookRecord": "webhooks",
+        "KeyRecord": "api_keys",
+        "AuditRecord": "audit",
+        "NoteRecord": "notes",
+        "StudyRecord": "studies",
+        "SittingRecord": "sittings",
+        "RatingRecord": "ratings",
+    }.items(),
+)
+def test_a_record_has_its_tables_columns(record, table):
+    assert {field.name for field in fields(getattr(records, record))} == set(
+        tables.schema.tables[table].c.keys()
+    )
 
 
 def test_a_newer_database_is_refused(backends):
@@ -101,8 +121,8 @@ def test_every_way_of_searching_finds_the_same_jobs(store, monkeypatch):
             if canceled:
                 jobs.cancel(tx, CALLER, job_id, store.settings)
     for few, stain, case, canceled in product((0, 2000), (None, "A"), (None, "x"), (None, True)):
-        monkeypatch.setattr(job_search, "FEW_JOBS", few)
-        wanted = job_search.JobFilter(
+        monkeypatch.setattr(search, "FEW_JOBS", few)
+        wanted = search.JobFilter(
             ["canceled"] if canceled else [], None, stain, {"case": case} if case else {}, 0
         )
         passing = [
@@ -111,8 +131,8 @@ def test_every_way_of_searching_finds_the_same_jobs(store, monkeypatch):
             if all(want in (None, value) for want, value in zip((stain, case, canceled), has, strict=True))
         ]
         with store.read() as tx:
-            assert [row.id for row in job_search.page(tx, "lab", wanted, ids[-1], 5)] == passing[::-1][:5]
-            assert job_search.page(tx, "other", wanted, None, 5) == []
+            assert [row.id for row in search.page(tx, "lab", wanted, ids[-1], 5)] == passing[::-1][:5]
+            assert search.page(tx, "other", wanted, None, 5) == []
 
 
 def test_a_full_queue_refuses(store):

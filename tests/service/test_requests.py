@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from polystain.slides import packing
 from polystain_app.gateway.file_routes import byte_range
 from polystain_models.errors import PolystainError
-from polystain_worker.job_request import JobRequest
-from polystain_worker.settings import Settings
+from polystain_service.jobs.request import JobRequest
+from polystain_service.settings import Settings
 
 
 def fingerprint(file="", **fields):

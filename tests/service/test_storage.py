@@ -7,7 +7,7 @@ import random
 import pytest
 
 from polystain_models.errors import PolystainError
-from polystain_worker import garbage
+from polystain_service.store import garbage
 from tests.stack.servers import BUCKET, s3_client, stored_keys
 
 CONTENT = random.Random(0).randbytes(2_500_000)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polystain_models.errors import PolystainError
-from polystain_worker import outbound
-from polystain_worker.settings import Settings
-from polystain_worker.source_policy import S3Object, SourcePolicy
+from polystain_service.outbound import addresses
+from polystain_service.outbound.source_policy import S3Object, SourcePolicy
+from polystain_service.settings import Settings
 
 DNS = {
     "lims.lab.example": ["10.1.2.3"],
@@ -26,8 +26,8 @@ def fake_resolver(host):
 
 
 def check(url, listed, resolver=fake_resolver):
-    rules = [outbound.Rule.parse(entry) for entry in outbound.entries(listed)]
-    return outbound.check(url, rules, OWN, resolver)
+    rules = [addresses.Rule.parse(entry) for entry in addresses.entries(listed)]
+    return addresses.check(url, rules, OWN, resolver)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_any_text_is_refused_or_leads_into_the_listed_network(url):
 @pytest.mark.parametrize("entry", ["lims", "lims:0", "https://lims:443", "*:443", "10.0.0.0/33:80", ":80"])
 def test_a_misspelt_entry_is_an_error(entry):
     with pytest.raises(PolystainError, match="invalid_setting"):
-        outbound.Rule.parse(entry)
+        addresses.Rule.parse(entry)
 
 
 @pytest.fixture

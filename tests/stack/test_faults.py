@@ -15,7 +15,7 @@ from sqlalchemy import select
 from standardwebhooks.webhooks import Webhook
 
 from polystain_app.client import Client
-from polystain_worker import tables
+from polystain_service.store import tables
 from tests.data import DEMO_SLIDE
 from tests.service.harness import KEY, WEBHOOK_SECRET, Receiver, eventually
 from tests.service.slides import STRIP_JOB, write_slide

@@ -1,1 +1,1 @@
-"""Job records, object storage, the job runner and webhooks."""
+"""What only a worker process runs: its supervisor, the Celery entry, the runner and its slide cache."""

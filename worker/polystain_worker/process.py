@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from polystain_models.errors import PolystainError
-from polystain_worker import logs
-from polystain_worker.backends import Backends
-from polystain_worker.scratch import own_scratch
-from polystain_worker.settings import Settings
+from polystain_service import logs
+from polystain_service.scratch import own_scratch
+from polystain_service.settings import Settings
+from polystain_service.store.backends import Backends
 from polystain_worker.worker import Worker
 
 log = logging.getLogger("polystain_worker.process")

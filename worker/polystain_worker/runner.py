@@ -17,14 +17,17 @@ from polystain.plan import PARTS_AT_ONCE, Plan
 from polystain.report import REPORT_FILE
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
-from polystain_worker import jobs, projects, slides, tasks
-from polystain_worker.backends import Backends
-from polystain_worker.database import Row, Transaction
-from polystain_worker.projects import Caller
+from polystain_service.accounts import projects
+from polystain_service.accounts.projects import Caller
+from polystain_service.jobs import jobs, tasks
+from polystain_service.outbound.source_policy import SourcePolicy
+from polystain_service.slides import slides
+from polystain_service.store.backends import Backends
+from polystain_service.store.database import Transaction
+from polystain_service.store.records import JobRecord
+from polystain_service.store.storage import sha256_of
+from polystain_service.store.tables import plans
 from polystain_worker.slide_cache import SlideCache
-from polystain_worker.source_policy import SourcePolicy
-from polystain_worker.storage import sha256_of
-from polystain_worker.tables import plans
 
 if TYPE_CHECKING:
     from polystain.stainer import Stainer
@@ -43,7 +46,7 @@ class Assignment:
     """A claimed task, shared between the thread that works and the one that renews its lease."""
 
     claim: tasks.Claim
-    job: Row
+    job: JobRecord
     bundle: Bundle
     share: float = 0.0
     lost: bool = False
@@ -94,18 +97,20 @@ class Runner:
             return step[task.claim.kind](task, Path(folder))
 
     def _fetch(self, task: Assignment, folder: Path) -> int:
-        from polystain_worker import sources  # loads boto3, which most workers on a folder never need
+        from polystain_service.outbound import (
+            sources,  # loads boto3, which most workers on a folder never need
+        )
 
         settings, path = self._backends.settings, folder / "slide"
         with self._backends.database.read() as tx:
             listed = projects.get(tx, task.job.project, settings).source_allow
-        sources.download(task.job.source_url, SourcePolicy.parse(listed, settings), path, task.tick)
+        sources.download(task.job.source_url or "", SourcePolicy.parse(listed, settings), path, task.tick)
         file = slides.SlideFile.probed(path, sha256_of(path))
         StainOptions.parse(task.job.options).check_slide(file.info)
 
         with slides.storing(self._backends, file, task.tick) as slide_id:
 
-            def attach(tx: Transaction, job: Row) -> None:
+            def attach(tx: Transaction, job: JobRecord) -> None:
                 slides.add(tx, Caller(job.project, job.id), slide_id, file, False, settings)
                 jobs.change(tx, job, slide_id=slide_id, source_url=None)
                 jobs.queue_tasks(tx, job.id, "plan")
@@ -118,7 +123,7 @@ class Runner:
         with self._slides.open(task.job, task.tick) as slide:
             plan = self._stainer(task).plan(slide, options, with_he=True, tick=task.tick)
 
-        def store(tx: Transaction, job: Row) -> None:
+        def store(tx: Transaction, job: JobRecord) -> None:
             tx.run(insert(plans).values(job_id=job.id, plan=plan.model_dump_json()))
             if plan.parts:
                 jobs.queue_tasks(tx, job.id, "part", tuple(part.work for part in plan.parts))
@@ -138,7 +143,7 @@ class Runner:
             stainer.stain_part(slide, plan, task.claim.number, path, task.tick)
         self._backends.storage.put(task.claim.part_key, path, task.tick)
 
-        def count(tx: Transaction, job: Row) -> None:
+        def count(tx: Transaction, job: JobRecord) -> None:
             if tasks.all_done(tx, job.id):
                 jobs.queue_tasks(tx, job.id, "assemble")
 
@@ -159,7 +164,7 @@ class Runner:
             names = [REPORT_FILE, *(file.name for file in report.files)]
             list(pool.map(lambda name: storage.put(task.claim.results + name, out / name, task.tick), names))
 
-        def conclude(tx: Transaction, job: Row) -> None:
+        def conclude(tx: Transaction, job: JobRecord) -> None:
             error = PolystainError("qc_rejected", report.rejection) if report.rejection else None
             report_file = out / REPORT_FILE
             results = jobs.Results(
@@ -174,7 +179,7 @@ class Runner:
         return 0
 
     def _finish(
-        self, task: Assignment, then: Callable[[Transaction, Row], None], sha256: str | None = None
+        self, task: Assignment, then: Callable[[Transaction, JobRecord], None], sha256: str | None = None
     ) -> None:
         """The task's end and what follows from it are one transaction."""
         seconds = time.monotonic() - task.started

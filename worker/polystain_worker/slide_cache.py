@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 
 from polystain.slides.open import open_slide
-from polystain_worker import slides, tables
-from polystain_worker.backends import Backends
-from polystain_worker.database import Row
-from polystain_worker.settings import GIB
-from polystain_worker.storage import Pulse
+from polystain_service.settings import GIB
+from polystain_service.slides import slides
+from polystain_service.store import tables
+from polystain_service.store.backends import Backends
+from polystain_service.store.records import JobRecord
+from polystain_service.store.storage import Pulse
 
 if TYPE_CHECKING:
     from polystain.slides.slide import Slide
@@ -44,8 +45,9 @@ class SlideCache:
         self._in_use: list[str] = []
 
     @contextmanager
-    def open(self, job: Row, pulse: Pulse) -> Iterator["Slide"]:
+    def open(self, job: JobRecord, pulse: Pulse) -> Iterator["Slide"]:
         """The job's slide, read at the job's µm/px. Once it is open, that job's parts may share it."""
+        assert job.slide_id
         with self._lock:
             self._in_use.append(job.slide_id)
         try:
@@ -74,9 +76,9 @@ class SlideCache:
                 if stale and slide_id not in self._in_use:
                     self._drop(slide_id)
 
-    def _download(self, job: Row, pulse: Pulse) -> _Entry:
+    def _download(self, job: JobRecord, pulse: Pulse) -> _Entry:
         with self._backends.database.read() as tx:
-            row = slides.get(tx, job.project, job.slide_id)
+            row = slides.get(tx, job.project, job.slide_id or "")
         room_bytes = self._backends.settings.slide_cache_gib * GIB - row.bytes
         with self._lock:
             for oldest in sorted(self._entries, key=lambda each: self._entries[each].used):

@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from polystain_models.errors import PolystainError
-from polystain_worker import tasks
-from polystain_worker.backends import Backends
-from polystain_worker.settings import PREFIX
+from polystain_service.jobs import tasks
+from polystain_service.settings import PREFIX
+from polystain_service.store.backends import Backends
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from polystain.plan import PARTS_AT_ONCE
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
-from polystain_worker import logs, tasks
-from polystain_worker.backends import OUTAGES, Backends
+from polystain_service import logs
+from polystain_service.jobs import tasks
+from polystain_service.store.backends import OUTAGES, Backends
 from polystain_worker.runner import Assignment, ClaimLost, Runner
 from polystain_worker.slide_cache import SlideCache
 

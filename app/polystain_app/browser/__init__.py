@@ -1,1 +1,1 @@
-"""What a browser needs: the pages, a result's tiles, feedback and blinded ratings."""
+"""The pages and their static files. They get all their data from the gateway's API."""

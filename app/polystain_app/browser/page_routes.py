@@ -1,12 +1,11 @@
 """The pages. They are the same for everyone and hold no data: their scripts fetch it through the API."""
 
-import hashlib
 from pathlib import Path
+from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.responses import HTMLResponse
-
-from polystain_models.errors import PolystainError
+from fastapi.staticfiles import StaticFiles
 
 router = APIRouter(tags=["pages"], default_response_class=HTMLResponse)
 
@@ -16,29 +15,18 @@ _POLICY = (
     f"default-src 'self'; img-src 'self' blob:; style-src 'self' {_EMPTY_STYLE}; "
     "object-src 'none'; base-uri 'none'; form-action 'none'"
 )
-_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml", ".txt": "text/plain"}
 
 
-class Assets:
-    """The static files, held in memory: the viewer's first picture waits for thirty of them."""
+class _Assets(StaticFiles):
+    def file_response(self, *arguments: Any, **named: Any) -> Response:
+        response = super().file_response(*arguments, **named)
+        response.headers["Cache-Control"] = "no-cache"  # kept, but never mixed with a newer release's
+        return response
 
-    def __init__(self) -> None:
-        root = _FOLDER / "static"
-        self._files = {
-            path.relative_to(root).as_posix(): (data, media_type, f'"{hashlib.sha256(data).hexdigest()}"')
-            for suffix, media_type in _MEDIA_TYPES.items()
-            for path in root.rglob(f"*{suffix}")
-            for data in [path.read_bytes()]
-        }
 
-    async def serve(self, request: Request) -> Response:
-        if (found := self._files.get(request.path_params["name"])) is None:
-            raise PolystainError("not_found", "there is no such file")
-        data, media_type, etag = found
-        headers = {"ETag": etag, "Cache-Control": "no-cache"}  # kept, but never mixed with a newer release's
-        if etag in request.headers.get("if-none-match", ""):
-            return Response(status_code=304, headers=headers)
-        return Response(data, headers=headers, media_type=media_type)
+def include_pages(app: FastAPI) -> None:
+    app.mount("/static", _Assets(directory=_FOLDER / "static"))
+    app.include_router(router)
 
 
 def _page(name: str, embeddable: bool = False) -> HTMLResponse:

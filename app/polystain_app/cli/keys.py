@@ -14,8 +14,8 @@ from polystain_app.cli.console import JsonFlag, print_json
 from polystain_models.errors import PolystainError
 
 if TYPE_CHECKING:
-    from polystain_worker.database import Transaction
-    from polystain_worker.settings import Settings
+    from polystain_service.settings import Settings
+    from polystain_service.store.database import Transaction
 
 commands = typer.Typer(help="API keys and their projects.", no_args_is_help=True)
 
@@ -36,7 +36,7 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a key. It is shown only now."""
-    from polystain_worker import projects
+    from polystain_service.accounts import projects
 
     with _database(data, may_be_new=True) as (tx, settings):
         key_id, key = projects.create_key(tx, project)
@@ -47,7 +47,7 @@ def create(
 @commands.command("list")
 def list_keys(data: DataOption = None, as_json: JsonFlag = False) -> None:
     """Every key's id and project."""
-    from polystain_worker import projects
+    from polystain_service.accounts import projects
 
     with _database(data) as (tx, _):
         keys = [
@@ -77,7 +77,7 @@ def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID")], data: DataOption = None, as_json: JsonFlag = False
 ) -> None:
     """End a key, from the next request on."""
-    from polystain_worker import projects
+    from polystain_service.accounts import projects
 
     with _database(data) as (tx, _):
         projects.revoke_key(tx, key_id)
@@ -93,7 +93,7 @@ def show_project(
     as_json: JsonFlag = False,
 ) -> None:
     """Show or change a project's webhook secret and allowed sources."""
-    from polystain_worker import projects
+    from polystain_service.accounts import projects
 
     with _database(data) as (tx, settings):
         if new_webhook_secret:
@@ -104,8 +104,8 @@ def show_project(
 
 @contextmanager
 def _database(data: Path | None, may_be_new: bool = False) -> Iterator[tuple["Transaction", "Settings"]]:
-    from polystain_worker.database import Database
-    from polystain_worker.settings import Settings
+    from polystain_service.settings import Settings
+    from polystain_service.store.database import Database
 
     settings = Settings.load(data)
     if not (settings.database_url or settings.data_dir.is_dir()):
@@ -121,8 +121,8 @@ def _database(data: Path | None, may_be_new: bool = False) -> Iterator[tuple["Tr
 
 
 def _set_up(tx: "Transaction", settings: "Settings", name: str, source_allow: str | None) -> dict[str, Any]:
-    from polystain_worker import projects
-    from polystain_worker.source_policy import SourcePolicy
+    from polystain_service.accounts import projects
+    from polystain_service.outbound.source_policy import SourcePolicy
 
     if source_allow is not None:
         SourcePolicy.parse(source_allow, settings)

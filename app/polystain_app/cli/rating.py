@@ -11,8 +11,8 @@ from polystain_app.cli.keys import DataOption
 from polystain_models.errors import PolystainError
 
 if TYPE_CHECKING:
-    from polystain_app.browser.blinding import Staining
     from polystain_models.bundle import Bundle
+    from polystain_service.reviews.blinding import Staining
 
 commands = typer.Typer()
 rating = typer.Typer(help="Blinded rating of real against virtual stains.", no_args_is_help=True)
@@ -41,11 +41,11 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Stain held-out pairs, store them as a study, and print the link for its raters."""
-    from polystain_app.browser import blinding
-    from polystain_app.browser.links import Links
-    from polystain_worker import projects, reviews_studies
-    from polystain_worker.backends import Backends
-    from polystain_worker.settings import Settings
+    from polystain_service.accounts import projects
+    from polystain_service.accounts.links import Links
+    from polystain_service.reviews import blinding, studies
+    from polystain_service.settings import Settings
+    from polystain_service.store.backends import Backends
 
     settings = Settings.load(data)
     if not (settings.database_url or settings.data_dir.is_dir()):
@@ -67,13 +67,13 @@ def create(
         drawn = blinding.write_cases(
             patches, stainings, cases, seed, Path(folder), lambda share: progress("staining", share)
         )
-        design = reviews_studies.Design(
+        design = studies.Design(
             name=name or f"{stain} rating",
             stain=stain,
-            sources=(reviews_studies.REAL, *bundles),
+            sources=(studies.REAL, *bundles),
             patches=tuple(drawn),
         )
-        study = reviews_studies.create(backends, projects.Caller(project, "operator"), design, Path(folder))
+        study = studies.create(backends, projects.Caller(project, "operator"), design, Path(folder))
     link = (settings.public_url or url).rstrip("/") + links.rating_path(project, study.id, now)
     if as_json:
         print_json({"id": study.id, "cases": len(drawn), "sources": design.sources, "rating_url": link})

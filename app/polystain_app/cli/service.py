@@ -24,7 +24,7 @@ def serve(
 ) -> None:
     """Run the HTTP service. With POLYSTAIN_BROKER_URL set it is the gateway alone."""
     from polystain_app.gateway import server
-    from polystain_worker.settings import Settings
+    from polystain_service.settings import Settings
 
     server.serve(Settings.load(data), host, port)
 
@@ -37,7 +37,7 @@ def worker(
     ] = False,
 ) -> None:
     """Run a Celery worker. Start one for each GPU."""
-    from polystain_worker.settings import Settings
+    from polystain_service.settings import Settings
 
     settings = Settings.load(data)
     if check:
@@ -51,8 +51,8 @@ def worker(
             "set POLYSTAIN_BROKER_URL; without a broker, `polystain serve` runs its own worker",
         )
 
-    from polystain_worker import logs
-    from polystain_worker.backends import Backends
+    from polystain_service import logs
+    from polystain_service.store.backends import Backends
     from polystain_worker.supervisor import Supervisor
 
     logs.start()

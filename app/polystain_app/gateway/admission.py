@@ -7,17 +7,20 @@ from polystain.slides.info import SlideInfo
 from polystain_app.gateway.bodies import Form
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
-from polystain_worker import jobs, outbound, projects, slides
-from polystain_worker.backends import Backends
-from polystain_worker.database import Row
-from polystain_worker.job_request import JobRequest
-from polystain_worker.projects import Caller
-from polystain_worker.source_policy import SourcePolicy
+from polystain_service.accounts import projects
+from polystain_service.accounts.projects import Caller
+from polystain_service.jobs import jobs
+from polystain_service.jobs.request import JobRequest
+from polystain_service.outbound import addresses
+from polystain_service.outbound.source_policy import SourcePolicy
+from polystain_service.slides import slides
+from polystain_service.store.backends import Backends
+from polystain_service.store.records import JobRecord
 
 
 @dataclass(frozen=True)
 class Admitted:
-    job: Row
+    job: JobRecord
     repeated: bool
 
 
@@ -73,8 +76,8 @@ def _check_urls(backends: Backends, caller: Caller, request: JobRequest) -> None
     settings = backends.settings
     if request.webhook_url:
         try:
-            outbound.check(
-                request.webhook_url, outbound.webhook_rules(settings), outbound.own_servers(settings)
+            addresses.check(
+                request.webhook_url, addresses.webhook_rules(settings), addresses.own_servers(settings)
             )
         except PolystainError as error:
             raise PolystainError(

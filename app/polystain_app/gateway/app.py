@@ -10,16 +10,27 @@ import anyio
 from fastapi import FastAPI
 
 from polystain.slides import probe
-from polystain_app.browser.links import Links
-from polystain_app.browser.routes import include_browser
-from polystain_app.gateway import file_routes, job_routes, openapi, problems, service_routes, slide_routes
+from polystain_app.browser import page_routes
+from polystain_app.gateway import (
+    feedback_routes,
+    file_routes,
+    job_routes,
+    layer_routes,
+    openapi,
+    problems,
+    service_routes,
+    slide_routes,
+    study_routes,
+)
 from polystain_app.gateway.deps import Gateway
 from polystain_app.gateway.metrics import Metrics
 from polystain_app.gateway.middleware import Envelope
 from polystain_app.gateway.spool import Spool
-from polystain_worker import delivery, projects
-from polystain_worker.backends import Backends
-from polystain_worker.housekeeping import Housekeeper
+from polystain_service.accounts import projects
+from polystain_service.accounts.links import Links
+from polystain_service.jobs.housekeeping import Housekeeper
+from polystain_service.outbound import delivery
+from polystain_service.store.backends import Backends
 
 SLIDES_STORED_AT_ONCE = 8
 DESCRIPTION = """\
@@ -76,7 +87,15 @@ def create_app(
     )
     problems.install(app)
     app.add_middleware(Envelope, metrics=app.state.metrics)
-    for module in (job_routes, file_routes, slide_routes, service_routes):
+    for module in (
+        job_routes,
+        file_routes,
+        slide_routes,
+        service_routes,
+        layer_routes,
+        feedback_routes,
+        study_routes,
+    ):
         app.include_router(module.router)
-    include_browser(app)
+    page_routes.include_pages(app)
     return app

@@ -14,8 +14,8 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from polystain_app.gateway.middleware import MOST_BODY_BYTES, lift_body_limit
 from polystain_app.gateway.spool import SpoolFile
 from polystain_models.errors import PolystainError
-from polystain_worker.settings import Settings
-from polystain_worker.storage import CHUNK_BYTES
+from polystain_service.settings import Settings
+from polystain_service.store.storage import CHUNK_BYTES
 
 FORM = "multipart/form-data"
 MOST_FIELDS = 200

@@ -13,12 +13,12 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic_core import from_json
 
-from polystain_app.browser import links
 from polystain_app.gateway.spool import Spool
 from polystain_models.errors import PolystainError
-from polystain_worker import logs, projects
-from polystain_worker.backends import Backends
-from polystain_worker.projects import Caller
+from polystain_service import logs
+from polystain_service.accounts import links, projects
+from polystain_service.accounts.projects import Caller
+from polystain_service.store.backends import Backends
 
 T = TypeVar("T")
 

@@ -8,12 +8,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from polystain.report import REPORT_FILE
-from polystain_app.browser.replies import report_of, stored
 from polystain_app.gateway import openapi, problems
 from polystain_app.gateway.deps import GatewayDep, JobReader
+from polystain_app.gateway.results import result_of, stored
 from polystain_models.errors import PolystainError
-from polystain_worker import audit, jobs
-from polystain_worker.database import Row
+from polystain_service.accounts import audit
+from polystain_service.jobs import jobs
+from polystain_service.store.records import JobRecord
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -33,13 +34,13 @@ class ResultFile:
     sha256: str
 
 
-def result_file(job: Row, name: str) -> ResultFile:
-    files = report_of(job).files
-    if name == REPORT_FILE:
-        return ResultFile(job.results + name, job.report_bytes, job.report_sha256)
-    for file in files:
+def result_file(job: JobRecord, name: str) -> ResultFile:
+    result = result_of(job)
+    if name == REPORT_FILE and job.report_bytes and job.report_sha256:
+        return ResultFile(result.prefix + name, job.report_bytes, job.report_sha256)
+    for file in result.report.files:
         if file.name == name:
-            return ResultFile(job.results + name, file.bytes, file.sha256)
+            return ResultFile(result.prefix + name, file.bytes, file.sha256)
     raise PolystainError(
         "not_found", "the job has no such file; its `files` lists them, and its report says why"
     )

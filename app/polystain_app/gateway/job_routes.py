@@ -15,10 +15,13 @@ from polystain_app.gateway.deps import Gateway, GatewayDep, JobReader, KeyHolder
 from polystain_app.gateway.views import Cursor, Limit, base_url, job_views, next_cursor
 from polystain_app.replies import Job, Page
 from polystain_models.errors import PolystainError
-from polystain_worker import garbage, job_search, jobs, logs
-from polystain_worker.job_request import JobRequest
-from polystain_worker.projects import Caller
-from polystain_worker.tables import UNFINISHED
+from polystain_service import logs
+from polystain_service.accounts.projects import Caller
+from polystain_service.jobs import jobs, search
+from polystain_service.jobs.request import JobRequest
+from polystain_service.store import garbage
+from polystain_service.store.records import Status
+from polystain_service.store.tables import UNFINISHED
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -82,14 +85,14 @@ def list_jobs(
 ) -> Page[Job]:
     """Newest first. `metadata.KEY=VALUE` keeps the jobs with exactly that value. Filters combine with "and"."""
     statuses = [each.strip().lower() for given in status or () for each in given.split(",")]
-    if not set(statuses) <= set(get_args(jobs.Status)):
-        raise PolystainError("invalid_field", f"status: use {', '.join(get_args(jobs.Status))}")
+    if not set(statuses) <= set(get_args(Status)):
+        raise PolystainError("invalid_field", f"status: use {', '.join(get_args(Status))}")
     if updated_after and updated_after.tzinfo is None:
         updated_after = updated_after.replace(tzinfo=UTC)
     after = updated_after.timestamp() if updated_after else None
-    wanted = job_search.JobFilter(statuses, slide_id, stain, _metadata_filters(request), after)
+    wanted = search.JobFilter(statuses, slide_id, stain, _metadata_filters(request), after)
     with gateway.backends.database.read() as tx:
-        rows = job_search.page(tx, caller.project, wanted, cursor, limit + 1)
+        rows = search.page(tx, caller.project, wanted, cursor, limit + 1)
         views = job_views(tx, rows[:limit], gateway, caller, base_url(gateway, request))
     return Page(data=views, next_cursor=next_cursor(rows, limit))
 

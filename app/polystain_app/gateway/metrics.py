@@ -8,8 +8,8 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
 from polystain_models.errors import PolystainError
-from polystain_worker.database import Database
-from polystain_worker.tables import garbage, jobs, tasks, webhooks
+from polystain_service.store.database import Database
+from polystain_service.store.tables import garbage, jobs, tasks, webhooks
 
 _COUNTED = (
     (

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from polystain_app.gateway import problems
 from polystain_app.gateway.metrics import Metrics
 from polystain_models.errors import PolystainError
-from polystain_worker import logs
+from polystain_service import logs
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from polystain_app.gateway import problems
-from polystain_worker.job_request import PRIORITIES, JobRequest
+from polystain_service.jobs.request import PRIORITIES, JobRequest
 
 _BINARY = {"type": "string", "format": "binary"}
 _FILE: dict[str, Any] = {"content": {"*/*": {"schema": {}}}}
@@ -17,8 +17,25 @@ def _body(content: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def reply_as(description: str, *media_types: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"description": description, "content": {each: {} for each in media_types}}}
+
+
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
-    return _body({"application/json": model.model_json_schema()})
+    """A JSON body whose inner records are written out, since it can't refer to the document's components."""
+    schema = model.model_json_schema()
+    inner = schema.pop("$defs", {})
+
+    def written_out(part: Any) -> Any:
+        if isinstance(part, list):
+            return [written_out(each) for each in part]
+        if not isinstance(part, dict):
+            return part
+        if "$ref" in part:
+            return written_out(inner[part["$ref"].rpartition("/")[2]])
+        return {name: written_out(each) for name, each in part.items()}
+
+    return _body({"application/json": written_out(schema)})
 
 
 def _job_body() -> dict[str, Any]:

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from polystain_models.errors import PolystainError
-from polystain_worker import logs
+from polystain_service import logs
 
 log = logging.getLogger(__name__)
 

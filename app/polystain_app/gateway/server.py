@@ -8,11 +8,12 @@ from contextlib import ExitStack
 import uvicorn
 
 from polystain_models.errors import PolystainError
-from polystain_worker import logs, projects
-from polystain_worker.backends import Backends
-from polystain_worker.scratch import own_scratch
-from polystain_worker.settings import Settings
-from polystain_worker.source_policy import check_lists
+from polystain_service import logs
+from polystain_service.accounts import projects
+from polystain_service.outbound.source_policy import check_lists
+from polystain_service.scratch import own_scratch
+from polystain_service.settings import Settings
+from polystain_service.store.backends import Backends
 from polystain_worker.supervisor import Supervisor
 
 LISTENING = "Polystain is listening on "

@@ -12,7 +12,7 @@ from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
 from polystain_app.replies import AuditEvent, Model, Page
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
-from polystain_worker import audit
+from polystain_service.accounts import audit
 
 log = logging.getLogger(__name__)
 router = APIRouter()

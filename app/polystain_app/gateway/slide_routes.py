@@ -14,11 +14,14 @@ from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
 from polystain_app.replies import Page, Slide, Upload, UploadPart
 from polystain_models.errors import PolystainError
 from polystain_models.schema import Record
-from polystain_worker import garbage, projects, slides, uploads
-from polystain_worker.backends import OUTAGES, Backends
-from polystain_worker.database import Row, Transaction
-from polystain_worker.job_request import Sha256
-from polystain_worker.projects import Caller
+from polystain_service.accounts import projects
+from polystain_service.accounts.projects import Caller
+from polystain_service.jobs.request import Sha256
+from polystain_service.slides import slides, uploads
+from polystain_service.store import garbage
+from polystain_service.store.backends import OUTAGES, Backends
+from polystain_service.store.database import Transaction
+from polystain_service.store.records import SlideRecord, UploadRecord
 
 router = APIRouter(prefix="/v1", tags=["slides"])
 
@@ -47,7 +50,7 @@ async def create_slide(
             "malformed_request", "send the file as the body (curl -X POST -T), not as a form"
         )
 
-    def store(spooled: SpoolFile) -> Row:
+    def store(spooled: SpoolFile) -> SlideRecord:
         file = slides.SlideFile.probed(spooled.path, spooled.finish(sha256))
         with slides.storing(backends, file) as slide_id, backends.database.write() as tx:
             return slides.add(tx, caller, slide_id, file, True, backends.settings)
@@ -140,12 +143,12 @@ def delete_upload(gateway: GatewayDep, caller: KeyHolder, upload_id: str) -> Non
     _remove_upload(gateway.backends, caller, upload_id)
 
 
-def _view(tx: Transaction, upload: Row) -> Upload:
+def _view(tx: Transaction, upload: UploadRecord) -> Upload:
     parts = [reply(UploadPart, part) for part in uploads.parts(tx, upload.id)]
     return reply(Upload, upload, parts=parts, part_bytes=max(PART_BYTES, -(-upload.bytes // MOST_PARTS)))
 
 
-def _read_upload(backends: Backends, caller: Caller, upload_id: str) -> Row:
+def _read_upload(backends: Backends, caller: Caller, upload_id: str) -> UploadRecord:
     with backends.database.read() as tx:
         return uploads.get(tx, caller.project, upload_id)
 
@@ -156,7 +159,7 @@ def _remove_upload(backends: Backends, caller: Caller, upload_id: str) -> None:
     garbage.sweep_now(backends, [uploads.prefix(upload_id)])
 
 
-def _complete(backends: Backends, caller: Caller, upload_id: str, spooled: SpoolFile) -> Row:
+def _complete(backends: Backends, caller: Caller, upload_id: str, spooled: SpoolFile) -> SlideRecord:
     with backends.database.read() as tx:
         upload = uploads.get(tx, caller.project, upload_id)
         if upload.slide_id:

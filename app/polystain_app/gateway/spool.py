@@ -10,8 +10,8 @@ from pathlib import Path
 import anyio
 
 from polystain_models.errors import PolystainError
-from polystain_worker.settings import GIB, Settings
-from polystain_worker.storage import unavailable
+from polystain_service.settings import GIB, Settings
+from polystain_service.store.storage import unavailable
 
 
 class Spool:

@@ -7,12 +7,14 @@ from urllib.parse import quote
 from fastapi import Query, Request
 from pydantic import BaseModel
 
-from polystain_app.browser import links
 from polystain_app.gateway.deps import Gateway
-from polystain_app.replies import Job, JobError, Webhook
-from polystain_worker import progress, webhooks
-from polystain_worker.database import Row, Transaction
-from polystain_worker.projects import Caller
+from polystain_app.replies import Job, Webhook
+from polystain_service.accounts import links
+from polystain_service.accounts.projects import Caller
+from polystain_service.jobs import progress
+from polystain_service.outbound import webhooks
+from polystain_service.store.database import Transaction
+from polystain_service.store.records import AuditRecord, JobRecord, UploadRecord
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -20,20 +22,22 @@ Limit = Annotated[int, Query(ge=1, le=200)]
 Cursor = Annotated[str | None, Query(description="`next_cursor` of the page before.")]
 
 
-def next_cursor(rows: Sequence[Row], limit: int) -> str | None:
+def next_cursor(rows: Sequence[JobRecord | UploadRecord | AuditRecord], limit: int) -> str | None:
     """`rows` were fetched with one more than the limit."""
     return rows[limit - 1].id if len(rows) > limit else None
 
 
-def reply(kind: type[Reply], row: Row, **more: object) -> Reply:
-    return kind.model_validate(row._asdict() | more)
+def reply(kind: type[Reply], row: object, **more: object) -> Reply:
+    return kind.model_validate(vars(row) | more)
 
 
 def base_url(gateway: Gateway, request: Request) -> str:
     return (gateway.backends.settings.public_url or str(request.base_url)).rstrip("/")
 
 
-def job_views(tx: Transaction, rows: Sequence[Row], gateway: Gateway, caller: Caller, base: str) -> list[Job]:
+def job_views(
+    tx: Transaction, rows: Sequence[JobRecord], gateway: Gateway, caller: Caller, base: str
+) -> list[Job]:
     places = progress.queue_positions(tx) if any(row.status == "queued" for row in rows) else {}
     events = webhooks.latest(tx, rows)
     views = []
@@ -54,7 +58,7 @@ def job_views(tx: Transaction, rows: Sequence[Row], gateway: Gateway, caller: Ca
                 queue_position=places.get(row.id),
                 stains=row.options["stains"],
                 files=[{**f, "url": f"{base}/v1/jobs/{row.id}/files/{quote(f['name'])}"} for f in files],
-                error=row.error_code and JobError(code=row.error_code, detail=row.error_detail),
+                error=row.error_code and {"code": row.error_code, "detail": row.error_detail},
                 webhook=webhook or (Webhook() if row.webhook_url else None),
                 viewer_url=link and base + link,
             )

@@ -11,11 +11,11 @@ from torch import distributed
 from polystain.device import choose_device
 from polystain.plan import Progress
 from polystain.training.export import export
-from polystain.training.generators.run import train_painted
 from polystain.training.loop import CHECKPOINT, Schedule
-from polystain.training.markers.run import train_markers
 from polystain.training.optimising import rank
 from polystain.training.recipe import MarkerRecipe, Recipe, Run
+from polystain.training.run_markers import train_markers
+from polystain.training.run_painted import train_painted
 from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from polystain.device import to_bytes, to_images
+from polystain.device import to_images
 from polystain.evaluation.errors import JUDGED_PX
 from polystain.tissue import USUAL_GLASS_RGB, tissue_cells
 from polystain.training.optimising import mixed_precision
@@ -50,7 +50,3 @@ class Observer:
 def tissue_of(rgb: NDArray[np.uint8]) -> Tensor:
     """Of each cell of a batch."""
     return torch.from_numpy(np.stack([tissue_cells(tile, USUAL_GLASS_RGB) for tile in rgb]))
-
-
-def as_rgb(images: Tensor) -> NDArray[np.uint8]:
-    return to_bytes(images).contiguous().cpu().numpy()

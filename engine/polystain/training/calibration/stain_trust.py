@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from polystain.device import as_rgb
 from polystain.evaluation.errors import JUDGED_PX, colour_error, dab_error
 from polystain.inference.networks import realism
 from polystain.training.calibration.fitting import fit_head, fit_logistic
-from polystain.training.calibration.observer import Observer, as_rgb, tissue_of
+from polystain.training.calibration.observer import Observer, tissue_of
 from polystain.training.colour import density, from_density, recolour, scale_dyes
 from polystain.training.generators.batches import Data, StainData
 from polystain_models.calibration import StainCalibration

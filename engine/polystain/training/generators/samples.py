@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from polystain.device import to_images
-from polystain.training.calibration.observer import as_rgb
+from polystain.device import as_rgb, to_images
 from polystain.training.generators.trainer import Trainer
 from polystain.training.tiles import cut
 

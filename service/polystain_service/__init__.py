@@ -1,0 +1,1 @@
+"""The service's core: what the gateway and the workers both stand on."""

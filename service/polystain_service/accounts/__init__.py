@@ -1,0 +1,1 @@
+"""Projects, keys, signed links and the audit record."""

@@ -1,0 +1,1 @@
+"""Requests, jobs, their queue of tasks, search and housekeeping."""

@@ -1,0 +1,1 @@
+"""What pathologists say: notes on jobs, and blinded rating studies."""

@@ -1,0 +1,1 @@
+"""Stored slides, and uploads on their way to being one."""
