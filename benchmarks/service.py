@@ -14,7 +14,14 @@ from benchmarks.slides import densest_tissue, make_slide
 from benchmarks.timing import seconds
 from polystain.geometry import Size
 from polystain_app.client import Client
+from polystain_models.weights import untrained_bundle
+from polystain_service.accounts.projects import Caller
+from polystain_service.jobs import jobs, tasks
+from polystain_service.jobs.request import JobRequest
+from polystain_service.settings import Settings
 from polystain_service.store import tables
+from polystain_service.store.backends import Backends
+from polystain_service.store.folder import FolderStorage
 from tests.data import DEMO_SLIDE
 from tests.service.harness import KEY, POLYSTAIN, Service, eventually
 from tests.stack.servers import running_stack
@@ -123,6 +130,7 @@ def search(service: Service, stored: int) -> dict:
             for name, value in (
                 ("stain", "panck"),
                 ("metadata.site", "main"),
+                ("search", f"s{n}"),
                 ("metadata.accession", f"S{n}"),
             )
         ]
@@ -137,6 +145,8 @@ def search(service: Service, stored: int) -> dict:
         "poll": f"/{ids[stored // 2]}",
         "newest": "",
         "deep_page": f"?cursor={ids[100]}",
+        "part_of_an_accession": "?q=s7777",
+        "model": "?model=atlas",
         "accession": "?metadata.accession=S777",
         "common_metadata": "?metadata.site=main",
         "common_and_rare_metadata": "?metadata.site=main&metadata.accession=S777",
@@ -149,9 +159,25 @@ def search(service: Service, stored: int) -> dict:
         "all_updated": f"?updated_after={since(0)}",
         "few_updated_and_status": f"?status=succeeded,failed&updated_after={since(stored - 10)}",
     }
-    return {
+    listing = {
         name: 1000 * seconds(lambda query=query: service.http.get(f"/v1/jobs{query}").raise_for_status(), 9)
         for name, query in queries.items()
+    }
+    return listing | claiming(service, model["slide_id"])
+
+
+def claiming(service: Service, slide_id: str, queued: int = 1000) -> dict:
+    """With that many jobs queued besides. Their model is one that no worker has, so that they stay."""
+    settings = Settings(data_dir=service.data)
+    backends = Backends(settings, service.database, FolderStorage(service.folder / "unused"))
+    bundle = untrained_bundle(service.folder / "unserved" / "waiting", "waiting", "compact", ["A"])
+    order = jobs.Order(Caller("default", "benchmark"), JobRequest.parse({"stains": "A"}), bundle, "", None)
+    for _ in range(queued):
+        with service.database.write() as tx:
+            jobs.accept(tx, order, slide_id, settings)
+    return {
+        "newest_of_a_full_queue": 1000 * seconds(lambda: service.http.get("/v1/jobs").raise_for_status(), 9),
+        "claim": 1000 * seconds(lambda: tasks.claim(backends, "benchmark", [bundle.sha256]), 9),
     }
 
 

@@ -30,11 +30,12 @@ Progress = Callable[[str, float], None]
 PASSING = (
     "service_unreachable",
     "not_ready",
+    "too_many_requests",
     "storage_unavailable",
     "checksum_mismatch",
     "upload_incomplete",
 )
-WORTH_ANOTHER_JOB = ("worker_lost", "internal", "model_unavailable")
+WORTH_ANOTHER_JOB = ("worker_lost", "internal", "model_unavailable", "worker_disk_full")
 """Error codes that say nothing about the slide."""
 
 
@@ -85,7 +86,7 @@ class Client:
         `fields` are those of a job."""
         request = JobRequest.parse({"stains": stains} | fields)
         # Pinned, or a version that was added since would be answered with the older one's job.
-        model = self.model(fields.get("model"))
+        model = self.model(request.model)
         body = request.model_dump(mode="json", exclude_defaults=True) | {"model": catalog.label(model)}
         if not {same_name(each.name) for each in model.stains}.issuperset(map(same_name, request.stains)):
             self._create_job(body | {"slide_id": "none"}, "")  # the service refuses it, before any upload

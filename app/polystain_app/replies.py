@@ -25,6 +25,11 @@ class Page(Written, Generic[T]):
     """Give it as `cursor` to get the next page. Null on the last."""
 
 
+class Project(Written):
+    name: str
+    """Its keys see only its own slides, jobs and studies."""
+
+
 class ModelStain(Written):
     name: str
     """What to ask for in a job's `stains`."""

@@ -1,11 +1,14 @@
 """Where the networks run, and in which precision."""
 
+import logging
+from pathlib import Path
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from polystain_models.errors import PolystainError
+from polystain_models.errors import MachineFault, PolystainError
 
 
 def choose_device(name: str) -> torch.device:
@@ -14,9 +17,21 @@ def choose_device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
     if torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
+        device = torch.device("cuda", torch.cuda.current_device())
+        try:  # a card that is older than torch's kernels is "available" too
+            torch.ones(1, device=device).add(1).item()
+        except RuntimeError as error:
+            raise MachineFault(
+                "invalid_field",
+                f"device: torch can't run on this GPU ({str(error).splitlines()[0]}); use cpu",
+            ) from error
+        return device
     if name == "cuda":
-        raise PolystainError("invalid_field", "device: torch sees no CUDA device here; use auto or cpu")
+        raise MachineFault("invalid_field", "device: torch sees no CUDA device here; use auto or cpu")
+    if Path("/dev/nvidiactl").exists():
+        logging.getLogger(__name__).warning(
+            "this machine has a GPU that torch can't use, so the CPU does the work"
+        )
     return torch.device("cpu")
 
 

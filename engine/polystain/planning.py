@@ -27,9 +27,6 @@ from polystain_models.bundle import Bundle
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX, Manifest, Stain, file_stem
 
-SHARED_PART_PX = 2048
-WINDOWS_PART_PX = 4096
-"""Larger, because a window that crosses a part's border is computed on both sides."""
 REJECTED_PARTS = 64
 """A rejected slide's QC map covers at most this many parts, so that the refusal stays quick."""
 
@@ -65,7 +62,7 @@ def make_plan(
     delivered = [stain for stain, report in zip(stains, reports, strict=True) if not report.withheld]
 
     tiling = Tiling.choose(manifest, options)
-    parts = _parts(view.size, found, part_px or (SHARED_PART_PX if tiling.shared else WINDOWS_PART_PX))
+    parts = _parts(view.size, found, part_px or tiling.part_px)
     reasons = qc.reasons
     complete = bool(delivered) or len(parts) <= REJECTED_PARTS
     if not complete:

@@ -23,7 +23,7 @@ from polystain.device import choose_device, fastest_dtype
 from polystain.inference.networks import Networks
 from polystain.options import StainOptions
 from polystain.outputs.pyramid import check_format
-from polystain.plan import PARTS_AT_ONCE, Plan, Progress, Tick
+from polystain.plan import PARTS_AT_ONCE, Part, Plan, Progress, Tick
 from polystain.planning import make_plan
 from polystain.publishing import draft_folder
 from polystain.report import QcReport, Report, StainReport, refusal
@@ -31,7 +31,7 @@ from polystain.slides.open import array_slide, open_slide
 from polystain.slides.slide import Slide
 from polystain.slides.view import View
 from polystain.staining import PartStainer
-from polystain.threads import side_by_side
+from polystain.threads import Step, side_by_side
 from polystain.trust.signals import CellMap, Signal
 from polystain.trust.tally import Tally
 from polystain_models import catalog
@@ -167,8 +167,9 @@ class Stainer:
             s.name: np.zeros((2, cells.height, cells.width), np.float32) for s in chosen if s.discriminator
         }
         stainer, tallies = self._part_stainer(slide, plan), []
-        for part in plan.parts:
-            canvas = stainer.paint(part.region, lambda share: None)
+
+        def fill(part: Part, note: Tick) -> None:
+            canvas = stainer.paint(part.region, note)
             measures, grid = stainer.measure(canvas), part.region.reduced(CELL_PX).slices
             tallies.append(measures.tally)
             for name, image in images.items():
@@ -178,6 +179,8 @@ class Stainer:
                     np.stack([measures.confidence[name], canvas.maps[Signal(name, "realism")]])
                     * canvas.tissue
                 )
+
+        self._each_part(plan, [partial(fill, part) for part in plan.parts], lambda share: None)
         checked, reports = conclude(plan, Tally.total(tallies))
         _require_delivered(checked, reports)
         results = {}
@@ -195,11 +198,14 @@ class Stainer:
         return PartStainer(manifest, networks, plan.view(slide), plan)
 
     def _stain_parts(self, slide: Slide, plan: Plan, files: Sequence[Path], tick: Tick) -> None:
-        """The hooks are called from the caller's thread only."""
         stainer = self._part_stainer(slide, plan)
         steps = [
             partial(stainer.write, part.region, file) for part, file in zip(plan.parts, files, strict=True)
         ]
+        self._each_part(plan, steps, tick)
+
+    def _each_part(self, plan: Plan, steps: Sequence[Step], tick: Tick) -> None:
+        """The hooks are called from the caller's thread only."""
         threads = PARTS_AT_ONCE[self.device.type] if plan.tiling.shared else 1
         with closing(side_by_side(steps, [part.work for part in plan.parts], threads)) as shares:
             for share in shares:

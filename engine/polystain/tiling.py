@@ -33,6 +33,19 @@ class Tiling(Record):
     def overlap(self) -> float:
         return 1 - self.stride_px / self.window_px
 
+    @property
+    def part_px(self) -> int:
+        """A wide overlap multiplies the work, and no part may hold a worker for long."""
+        depth = (self.window_px / self.stride_px) ** 2
+        return 2048 if self.shared else 4096 if depth < 8 else 1024 if depth < 30 else 512
+
+    @property
+    def passes(self) -> float:
+        """How often each pixel is computed. A window that lies on two parts is computed for both."""
+        return (
+            1 if self.shared else (self.window_px / self.stride_px * (1 + self.window_px / self.part_px)) ** 2
+        )
+
     def origins(self, length_px: int) -> range:
         """Along one side of the picture. The last window may overhang, into the mirrored surroundings."""
         steps = max(0, -(-(length_px + 2 * self.halo_px - self.window_px) // self.stride_px))

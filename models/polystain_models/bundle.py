@@ -5,8 +5,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from polystain_models.errors import PolystainError
-from polystain_models.manifest import Manifest
+from polystain_models.errors import MachineFault
+from polystain_models.manifest import Manifest, Part
 
 MANIFEST_FILE = "manifest.json"
 CARD_FILE = "card.md"
@@ -26,7 +26,7 @@ class Bundle:
             content = (folder / MANIFEST_FILE).read_bytes()
             fields = json.loads(content)
         except (OSError, ValueError) as error:
-            raise PolystainError("invalid_bundle", f"{folder} has no readable {MANIFEST_FILE}") from error
+            raise MachineFault("invalid_bundle", f"{folder} has no readable {MANIFEST_FILE}") from error
         return cls(folder, Manifest.parse(fields, "invalid_bundle"), hashlib.sha256(content).hexdigest())
 
     @property
@@ -34,3 +34,14 @@ class Bundle:
         """The model card, in Markdown."""
         path = self.folder / CARD_FILE
         return path.read_text(encoding="utf-8") if path.exists() else ""
+
+
+def read_part(folder: Path, part: Part) -> bytes:
+    """A weights file, checked against the manifest's hash."""
+    try:
+        content = (folder / part.file).read_bytes()
+    except OSError as error:
+        raise MachineFault("invalid_bundle", f"the bundle's {part.file} can't be read") from error
+    if hashlib.sha256(content).hexdigest() != part.sha256:
+        raise MachineFault("invalid_bundle", f"{part.file} does not match its hash; copy the bundle again")
+    return content

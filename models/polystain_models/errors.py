@@ -1,10 +1,11 @@
-"""The one error that the library, the command line and the service share."""
+"""The errors that the library, the command line and the service share. An error's type says whose fault it is."""
 
 
 class PolystainError(Exception):
-    """A refusal. `code` is stable and listed in docs/errors.md; `detail` says what is wrong and what to do.
+    """A refusal, which the same input would get again anywhere.
 
-    A detail never holds a slide's file name or header text, because those carry patients' names.
+    `code` is stable and listed in docs/errors.md. `detail` says what is wrong and what to do. It never holds a slide's
+    file name or header text, because those carry patients' names.
     """
 
     def __init__(self, code: str, detail: str) -> None:
@@ -14,3 +15,11 @@ class PolystainError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"
+
+
+class MachineFault(PolystainError):
+    """This machine's disk, device or copy of a model is at fault. Another may do the same work."""
+
+
+class Outage(PolystainError):
+    """The database, the storage or the broker is away. The same work may be tried again, for as long as it lasts."""

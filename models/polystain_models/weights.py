@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from pydantic import Field, field_validator
 
-from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle
-from polystain_models.errors import PolystainError
+from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle, read_part
+from polystain_models.errors import MachineFault, PolystainError
 from polystain_models.manifest import Manifest, Name, Part, Stain, StainName, check_distinct, file_stem
 from polystain_models.networks.base import Network
 from polystain_models.networks.registry import ARCHITECTURES, build
@@ -34,19 +34,14 @@ class Identity(Record):
 
 
 def load_part(folder: Path, part: Part) -> Network:
-    """The network in float32 on the CPU, after checking the file against the manifest's hash."""
-    try:
-        content = (folder / part.file).read_bytes()
-    except OSError as error:
-        raise PolystainError("invalid_bundle", f"the bundle's {part.file} can't be read") from error
-    if hashlib.sha256(content).hexdigest() != part.sha256:
-        raise PolystainError("invalid_bundle", f"{part.file} does not match its hash; copy the bundle again")
+    """The network in float32 on the CPU."""
+    content = read_part(folder, part)
     try:
         with torch.random.fork_rng(devices=[]):  # loading a model must not move the caller's random stream
             network = build(part.network, part.settings)
         network.load_state_dict(safetensors.torch.load(content))
     except (TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        raise PolystainError(
+        raise MachineFault(
             "invalid_bundle", f"{part.file} does not hold a {part.network} with the manifest's settings"
         ) from error
     return network.eval()

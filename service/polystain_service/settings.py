@@ -38,6 +38,8 @@ class Settings(BaseSettings):
     viewer_link_days: float = Field(default=30, gt=0, le=36500)
     abandoned_hours: float = Field(default=24, gt=0, le=8760)
     max_queued_jobs: int = Field(default=1000, gt=0)
+    max_open_uploads: int = Field(default=200, gt=0)
+    max_job_gigapixels: float = Field(default=12, gt=0)
     max_slide_gib: float = Field(default=64, gt=0)
     spool_gib: float = Field(default=128, gt=0)
     slide_cache_gib: float = Field(default=32, gt=0)
@@ -98,9 +100,9 @@ class Settings(BaseSettings):
         return (self.scratch_dir or self.data_dir / "scratch").resolve()
 
     @property
-    def alive_file(self) -> Path:
-        """A worker touches this every few seconds while it reaches the database."""
-        return self.scratch / f"alive-{socket.gethostname()}"
+    def health_file(self) -> Path:
+        """A worker writes its state here every few seconds, while it reaches the database."""
+        return self.scratch / f"health-{socket.gethostname()}"
 
     @property
     def retention_seconds(self) -> float:

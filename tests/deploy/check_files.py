@@ -133,3 +133,14 @@ def test_chart_agrees_with_the_images():
 def test_chart_refuses_a_missing_or_misspelt_value(setting, named):
     with pytest.raises(Failed, match=named):
         render(setting)
+
+
+def test_chart_gives_what_the_operations_page_asks_for():
+    found = objects()
+    api, worker = container(found, "api"), container(found, "worker")
+    assert int(api["resources"]["limits"]["memory"].removesuffix("Gi")) > 4 * 2
+    for role in ("api", "worker"):
+        volumes = found[f"Deployment/lab-{role}"]["spec"]["template"]["spec"]["volumes"]
+        scratch = next(each["emptyDir"]["sizeLimit"] for each in volumes if each["name"] == "scratch")
+        assert container(found, role)["resources"]["requests"]["ephemeral-storage"] == scratch
+    assert {"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"} in worker["env"]

@@ -41,6 +41,10 @@ def refusal(reply):
     return reply.status_code, reply.json()["code"]
 
 
+def variables(settings):
+    return {f"POLYSTAIN_{name.upper()}": str(value) for name, value in settings.items()}
+
+
 def children(process):
     threads = Path(f"/proc/{process.pid}/task").glob("*/children")
     return [int(pid) for listing in threads for pid in listing.read_text().split()]
@@ -48,9 +52,11 @@ def children(process):
 
 class Service:
     """Settings are given without their prefix: `Service(folder, models, part_px=1024)`. With `env` from
-    `Stack.env()` it is the production set-up, and `start_worker` adds the workers."""
+    `Stack.env()` it is the production set-up, and `start_worker` adds the workers. `under` is a command that the
+    gateway runs under."""
 
-    def __init__(self, folder, models_dir, env=None, **settings):
+    def __init__(self, folder, models_dir, env=None, under=(), **settings):
+        self.under = under
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data = self.folder / "data"
@@ -71,7 +77,7 @@ class Service:
             "OMP_NUM_THREADS": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             **(env or {}),
-            **{f"POLYSTAIN_{name.upper()}": str(value) for name, value in settings.items()},
+            **variables(settings),
         }
         self.port = 0
         self.processes = []
@@ -90,7 +96,9 @@ class Service:
 
     def start(self):
         """Start the gateway, on the same port as before if it ran before."""
-        self.gateway = self._spawn("serve", "--port", str(self.port), stdout=subprocess.PIPE, text=True)
+        self.gateway = self._spawn(
+            "serve", "--port", str(self.port), under=self.under, stdout=subprocess.PIPE, text=True
+        )
         self.printed = ""
         while "listening on" not in (line := self.gateway.stdout.readline()):
             assert line, self.log.read_text()
@@ -99,8 +107,16 @@ class Service:
         self.port = httpx.URL(self.url).port
         self.http = self.client(KEY)
 
-    def start_worker(self):
-        return self._spawn("worker")
+    def start_worker(self, under=(), **settings):
+        """`settings` are this worker's alone."""
+        return self._spawn("worker", under=under, env=self.env | variables(settings))
+
+    def worker_fault(self, scratch, under=()):
+        """What `worker --check` says of the worker that has this scratch folder; nothing if it is ready."""
+        env = self.env | variables({"scratch_dir": scratch})
+        return subprocess.run(
+            [*under, *POLYSTAIN, "worker", "--check"], env=env, capture_output=True, text=True
+        ).stderr
 
     def worker_child(self, process):
         """The pid of the worker process under `process`, and its name in the log and the database."""
@@ -221,10 +237,10 @@ class Service:
     def database(self):
         return Database(self.env.get("POLYSTAIN_DATABASE_URL", f"sqlite:///{self.data}/polystain.db"))
 
-    def _spawn(self, *arguments, **options):
+    def _spawn(self, *arguments, under, **options):
         with self.log.open("a") as log:
             options = {"env": self.env, "stderr": log, "start_new_session": True, **options}
-            self.processes.append(subprocess.Popen([*POLYSTAIN, *arguments], **options))
+            self.processes.append(subprocess.Popen([*under, *POLYSTAIN, *arguments], **options))
         return self.processes[-1]
 
 

@@ -324,7 +324,8 @@ def test_no_route_shows_one_project_anything_of_another(service, done):
             tried += 1
             assert nobody.request(method, path).status_code == 401, (method, pattern)
             body = {"x": 0, "y": 0, "width": 1, "height": 1, "rating": 3} if "feedback" in path else {}
-            reply = stranger.request(method, path, json=body if method in ("post", "put") else None)
+            body = {"metadata": {}} if method == "patch" else body
+            reply = stranger.request(method, path, json=body if method in ("post", "put", "patch") else None)
             if any(each in path for each in ours.values()):
                 assert reply.status_code == 404, (method, pattern, reply.text)
             assert not any(each in reply.text for each in ours.values())
@@ -342,7 +343,7 @@ def test_no_route_shows_one_project_anything_of_another(service, done):
 def test_operators_get_health_metrics_and_logs_with_ids(service, done):
     anyone = service.client(None)
     assert anyone.get("/healthz").status_code == 200
-    assert {"database", "storage"} < set(anyone.get("/readyz").json()["checked"])
+    assert {"database", "storage"} <= set(anyone.get("/readyz").json()["checked"])
     request_id = service.http.get(f"/v1/jobs/{done['id']}").headers["X-Request-Id"]
     eventually(lambda: service.log_lines(request_id=request_id, job_id=done["id"], status=200))
     assert service.log_lines(job_id=done["id"], task="assemble", message="task finished")
@@ -354,3 +355,24 @@ def test_operators_get_health_metrics_and_logs_with_ids(service, done):
 def test_models_are_listed_with_their_stains(service):
     small = next(each for each in service.http.get("/v1/models").json()["data"] if each["name"] == "small")
     assert ([stain["name"] for stain in small["stains"]], small["trained"]) == (["A", "B"], False)
+
+
+def test_a_wrong_accession_is_corrected_found_again_and_audited(service, slide):
+    job = service.submit(
+        slide, **{"metadata.accession": "S27-0104Z", "metadata.slide": "A1", "metadata.site": "x"}
+    )
+    address = f"/v1/jobs/{job['id']}"
+    changed = service.http.patch(address, json={"metadata": {"accession": "S27-01042_%", "site": None}})
+    assert changed.json()["metadata"] == {"accession": "S27-01042_%", "slide": "A1"}
+
+    def found(**query):
+        return job["id"] in [each["id"] for each in service.http.get("/v1/jobs", params=query).json()["data"]]
+
+    assert found(q="s27-01042") and found(q="01042_%") and found(q="a1") and found(model="SMALL")
+    assert not (
+        found(q="0104z") or found(q="S27%2") or found(**{"metadata.site": "x"}) or found(model="small@9")
+    )
+    events = service.http.get("/v1/audit", params={"subject": job["id"]})
+    assert "correct" in [each["action"] for each in events.json()["data"]] and "0104" not in events.text
+    viewer = service.client(job["viewer_url"].partition("#token=")[2])
+    assert viewer.patch(address, json={"metadata": {}}).status_code == 401

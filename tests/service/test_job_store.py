@@ -11,9 +11,9 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select, text, update
 
 from polystain_models.bundle import Bundle
-from polystain_models.errors import PolystainError
+from polystain_models.errors import MachineFault, PolystainError
 from polystain_service.accounts import projects
-from polystain_service.jobs import housekeeping, jobs, progress, search, tasks
+from polystain_service.jobs import jobs, progress, search, tasks, workers
 from polystain_service.jobs.request import JobRequest
 from polystain_service.outbound import webhooks
 from polystain_service.store import records, tables
@@ -29,17 +29,22 @@ class Store:
             backends.database.write,
             backends.settings,
         )
-        with self.write() as tx:
-            projects.ensure(tx, CALLER.project)
 
-    def accept(self, **asked):
-        order = jobs.Order(CALLER, JobRequest.parse({"stains": "A", **asked}), self.bundle, "", None)
+    def accept(self, project=CALLER.project, **asked):
+        order = jobs.Order(
+            projects.Caller(project, "test"),
+            JobRequest.parse({"stains": "A", **asked}),
+            self.bundle,
+            "",
+            None,
+        )
         with self.write() as tx:
+            projects.ensure(tx, project)
             return jobs.accept(tx, order, "sld_1", self.settings).id
 
     def claim(self, worker="w"):
         claimed = tasks.claim(self.backends, worker, [self.bundle.sha256])
-        return claimed and claimed[0]
+        return claimed and tasks.Claim.of(claimed[0])
 
     def with_parts(self, *work):
         job_id = self.accept()
@@ -89,6 +94,8 @@ def test_the_migrations_make_the_declared_tables(backends):
         "StudyRecord": "studies",
         "SittingRecord": "sittings",
         "RatingRecord": "ratings",
+        "WorkerRecord": "workers",
+        "DeclineRecord": "declines",
     }.items(),
 )
 def test_a_record_has_its_tables_columns(record, table):
@@ -107,7 +114,7 @@ def test_a_newer_database_is_refused(backends):
 def test_jobs_start_in_the_order_of_their_queue_positions(store):
     first, low, high, second = (store.accept(priority=each) for each in (0, "low", "High", 0))
     with store.read() as tx:
-        assert progress.queue_positions(tx) == {high: 1, first: 2, second: 3, low: 4}
+        assert progress.queue_positions(tx, "lab") == {high: 1, first: 2, second: 3, low: 4}
     assert [store.claim().job_id for _ in range(4)] == [high, first, second, low]
     assert store.claim() is None
 
@@ -217,15 +224,47 @@ def test_progress_and_eta_follow_the_work_and_never_go_back(store):
     assert (found.share, found.eta_seconds) == pytest.approx((0.05 + 0.9 * 0.4, 30))
 
 
-def test_a_job_waits_for_its_pinned_model_and_fails_once_that_is_gone(store, tmp_path, monkeypatch):
+def test_projects_take_turns_and_priority_orders_a_projects_own_jobs(store):
+    greedy = [store.accept("greedy", priority="high") for _ in range(30)]
+    assert store.claim().job_id == greedy[0]
+    low, normal = store.accept(priority="low"), store.accept()
+    assert [store.claim().job_id for _ in range(5)] == [normal, greedy[1], low, greedy[2], greedy[3]]
+
+
+def test_only_a_lasting_absence_from_every_worker_fails_a_models_jobs(store):
     job_id = store.accept()
     assert tasks.claim(store.backends, "upgraded", ["another hash"]) is None
-    impatient = replace(store.backends, settings=store.settings.model_copy(update={"stall_seconds": 0}))
-    for folder, status in ((store.bundle.folder.parent, "queued"), (tmp_path, "failed")):
-        monkeypatch.setenv("POLYSTAIN_MODELS_DIR", str(folder))
-        housekeeping.fail_without_model(impatient)
+    patient = workers.Stranded(store.backends)
+    impatient = workers.Stranded(
+        replace(store.backends, settings=store.settings.model_copy(update={"stall_seconds": 0}))
+    )
+
+    def status_after(judge, **having):
+        with store.write() as tx:
+            for name, models in having.items():
+                workers.report(tx, name, models, None)
+        judge.end()
+        return store.job(job_id).status
+
+    assert status_after(impatient) == "queued"
+    assert status_after(impatient, one=[], other=[store.bundle.sha256]) == "queued"
+    assert status_after(patient, other=[]) == status_after(patient) == "queued"
+    assert status_after(impatient) == "failed" and store.job(job_id).error_code == "model_unavailable"
+
+
+def test_a_job_that_fits_no_workers_disk_fails_once_every_worker_has_tried(store):
+    job_id, full = store.accept(), MachineFault(workers.DISK_FULL, "no room")
+    with store.write() as tx:
+        for name in ("small", "smaller"):
+            workers.report(tx, name, [store.bundle.sha256], None)
+    for name, status in (("smaller", "queued"), ("small", "failed")):
+        with store.write() as tx:
+            for _ in range(workers.DECLINES):
+                workers.decline(tx, job_id, name, full)
+        assert store.claim(name) is None
+        workers.Stranded(store.backends).end()
         assert store.job(job_id).status == status
-    assert store.job(job_id).error_code == "model_unavailable"
+    assert store.job(job_id).error_code == "worker_disk_full"
 
 
 def test_a_webhook_is_tried_for_three_days_and_survives_its_job(store):

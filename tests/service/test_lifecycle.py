@@ -58,17 +58,18 @@ def test_a_crash_loses_no_job_no_finished_part_and_no_webhook(embedded, slide):
         assert service.pixels(jobs[0]) == service.pixels(service.run(DEMO_SLIDE, **SLOW_STRIP_JOB))
 
 
-def test_a_worker_with_two_threads_overlaps_the_parts_of_one_job_only(embedded):
+def test_a_worker_overlaps_its_tasks_and_each_job_gets_its_own_pixels(embedded, slide):
     with embedded(env={"OMP_NUM_THREADS": "2"}) as service:
-        jobs = [service.submit(DEMO_SLIDE, **STRIP_JOB) for _ in range(2)]
-        first, second = (service.pixels(service.finished(job)) for job in jobs)
-        assert first == second
+        orders = [(DEMO_SLIDE, STRIP_JOB), (slide, {})]
+        alone = [service.pixels(service.run(path, **fields)) for path, fields in orders]
+        jobs = [service.submit(path, **fields) for path, fields in orders * 3]
+        assert [service.pixels(service.finished(job)) for job in jobs] == alone * 3
         held, most = [], 0
         for line in service.log_lines(logger="polystain_worker.worker"):
             (held.append if line["message"] == "task started" else held.remove)(line["job_id"])
-            assert len(set(held)) <= 1 and line["attempt"] == 1
+            assert line["attempt"] == 1
             most = max(most, len(held))
-        assert most == 2
+        assert most == 3
 
 
 def test_a_job_that_kills_its_worker_fails_after_three_tries_and_spares_the_next(embedded, slide):

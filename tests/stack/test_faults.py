@@ -1,6 +1,7 @@
-"""Real jobs, while every process that they depend on is killed, frozen or restarted."""
+"""Real jobs, while every process that they depend on is killed, frozen, restarted or made sick."""
 
 import random
+import shutil
 import signal
 import socket
 import time
@@ -15,21 +16,64 @@ from sqlalchemy import select
 from standardwebhooks.webhooks import Webhook
 
 from polystain_app.client import Client
+from polystain_models.bundle import Bundle
 from polystain_service.store import tables
 from tests.data import DEMO_SLIDE
-from tests.service.harness import KEY, WEBHOOK_SECRET, Receiver, eventually
+from tests.service.harness import KEY, WEBHOOK_SECRET, Receiver, Service, eventually
 from tests.service.slides import STRIP_JOB, write_slide
+from tests.service.small_disk import small_disk
+from tests.stack.s3_gate import s3_gate
 
 pytestmark = pytest.mark.stack
 
-JOBS = 54
+JOBS = 52
 LEASE_SECONDS = 5
 
 
 class Faults:
-    def __init__(self, service, stack, add_work):
-        self.service, self.stack, self.add_work = service, stack, add_work
-        self.workers = [service.start_worker() for _ in range(2)]
+    def __init__(self, service, stack, add_work, gate, disk, bundle):
+        self.service, self.stack, self.add_work, self.gate, self.disk = service, stack, add_work, gate, disk
+        self.workers = [service.start_worker()]
+        self.bundle = shutil.copytree(bundle, service.folder / "frail" / bundle.name)
+        self.frail = service.start_worker(
+            disk.under, scratch_dir=service.folder / "disk", models_dir=self.bundle.parent
+        )
+
+    def fill_disk(self):
+        self._sicken(self.disk.fill, "scratch disk", self.disk.free)
+
+    def break_bundle(self):
+        weights = self.bundle / Bundle.open(self.bundle).manifest.encoder.file
+        whole = weights.read_bytes()
+        self._sicken(
+            lambda: weights.write_bytes(whole[:-1]), weights.name, lambda: weights.write_bytes(whole)
+        )
+
+    def _sicken(self, harm, cause, heal):
+        """In the middle of a task, and until the other worker has finished a job."""
+        self.service.freeze_at_work(self.frail, self.add_work)
+        harm()
+        self.service.kill(self.frail, signal.SIGCONT)
+        eventually(lambda: cause in self.service.worker_fault(self.disk.folder, self.disk.under), 120)
+        self.service.finished(self.add_work())
+        heal()
+
+    def deny_writes(self):
+        self.add_work()
+        self.gate.denied.add("s3:PutObject")
+        eventually(lambda: "AccessDenied" in self.service.http.get("/readyz").text)
+        time.sleep(2 * LEASE_SECONDS)
+        self.gate.denied.clear()
+
+    def restart_gateway_under_polls(self):
+        address = f"/v1/jobs/{self.add_work()['id']}?wait=300"
+        with ThreadPoolExecutor(4) as pool:
+            polls = [pool.submit(self.service.client(KEY).get, address) for _ in range(4)]
+            time.sleep(2)
+            self.service.gateway.terminate()
+            assert [poll.result().status_code for poll in polls] == [200] * 4
+        self.service.gateway.wait(30)
+        self.service.start()
 
     def kill_worker(self):
         worker = self.workers.pop(0)
@@ -75,7 +119,7 @@ def send_blindly(service, key, slide, fields):
     return eventually(accepted, 300, 0.3)
 
 
-def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
+def test_every_accepted_job_finishes_exactly_once(stack, tmp_path, small_bundle):
     chance, calls, keys = random.Random(3), count(), count()
     kinds = [
         (write_slide(tmp_path / f"{x}.tif", x), {"stains": s})
@@ -93,10 +137,14 @@ def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
         )
         return 204, {}, b""
 
-    settings = {"lease_seconds": LEASE_SECONDS, "abandoned_hours": 30 / 3600}
+    settings = {"part_px": 1024, "lease_seconds": LEASE_SECONDS, "abandoned_hours": 30 / 3600}
     with (
         Receiver(sometimes_down) as receiver,
-        production(webhook_allow=receiver.address, **settings) as service,
+        small_disk(tmp_path / "disk", 128) as disk,
+        s3_gate(stack.env()) as gate,
+        Service(
+            tmp_path, small_bundle.parent, gate.env, webhook_allow=receiver.address, **settings
+        ) as service,
     ):
         sent = []
 
@@ -104,8 +152,9 @@ def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
             path, fields = kinds[kind]
             job = send_blindly(service, f"order-{next(keys)}", path, {**fields, "webhook_url": receiver.url})
             sent.append((job, kind))
+            return job
 
-        faults = Faults(service, stack, add_work=lambda: send(-1))
+        faults = Faults(service, stack, lambda: send(-1), gate, disk, small_bundle)
         calm = [service.run(path, **fields) for path, fields in kinds]
         assert len(service.parts(calm[-1], "task finished")) >= 5
         expected = [service.pixels(job) for job in calm]
@@ -113,6 +162,10 @@ def test_every_accepted_job_finishes_exactly_once(production, stack, tmp_path):
         plan = [faults.kill_worker, faults.freeze_worker] * 2 + [
             faults.kill_gateway_mid_upload,
             faults.wipe_redis,
+            faults.fill_disk,
+            faults.break_bundle,
+            faults.deny_writes,
+            faults.restart_gateway_under_polls,
         ]
         plan += [lambda name=name: faults.restart(name) for name in ("postgres", "s3", "redis")]
         chance.shuffle(plan)

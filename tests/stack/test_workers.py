@@ -71,10 +71,8 @@ def test_a_slide_is_fetched_from_a_listed_bucket_but_not_from_the_own_storage(pr
         assert refusal(post(lab, own)) == refusal(post(service.http, url)) == (403, "url_not_allowed")
 
 
-@pytest.mark.parametrize(
-    ("server", "part"), [("postgres", "database"), ("s3", "storage"), ("redis", "broker")]
-)
-def test_readiness_names_the_server_that_is_down(production, stack, slide, server, part):
+@pytest.mark.parametrize(("server", "part"), [("postgres", "database"), ("s3", "storage"), ("redis", None)])
+def test_readiness_names_the_server_that_is_down_and_needs_no_broker(production, stack, slide, server, part):
     with production() as service:
         stack.run("crash", server)
         try:
@@ -82,9 +80,27 @@ def test_readiness_names_the_server_that_is_down(production, stack, slide, serve
             assert service.http.get("/healthz").status_code == service.http.get("/metrics").status_code == 200
         finally:
             stack.run("start", server)
-        assert (ready.status_code, ready.json()["detail"]) == (503, f"not answering: {part}")
-        if server == "redis":
-            assert posted.status_code == 202
-        else:
+        if part:
+            assert ready.status_code == 503 and ready.json()["detail"].startswith(f"{part}: ")
             assert posted.status_code == 503 and posted.headers["Retry-After"]
+        else:
+            assert (ready.status_code, posted.status_code) == (200, 202)
         eventually(lambda: service.http.get("/readyz").status_code == 200)
+
+
+def test_a_job_starts_within_two_tasks_behind_another_projects_thousand(production, slide):
+    with production() as service:
+        greedy = service.client(service.new_project("greedy")["key"])
+        body = {
+            "slide_id": greedy.post("/v1/slides", content=slide.read_bytes()).json()["id"],
+            "model": "small",
+        }
+        for _ in range(1000):
+            greedy.post("/v1/jobs", json=body | {"stains": "A", "priority": "high"}).raise_for_status()
+        service.start_worker()
+        eventually(lambda: len(service.log_lines(message="task finished")) > 5, 180)
+        job = service.submit(slide, priority="low")
+        sent_after = len(service.log_lines(message="task started"))
+        assert service.finished(job)["status"] == "succeeded"
+        started = [line["job_id"] for line in service.log_lines(message="task started")]
+        assert started.index(job["id"]) - sent_after <= 2

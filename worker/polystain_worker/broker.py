@@ -11,7 +11,7 @@ from celery import Celery, signals
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage
 
 QUEUE = "polystain"
 TASK = "polystain.work"
@@ -21,6 +21,8 @@ _IMPATIENT = {"socket_timeout": 3, "socket_connect_timeout": 3, "max_retries": 0
 
 class Broker:
     def __init__(self, url: str) -> None:
+        if url.startswith("rediss://") and "ssl_cert_reqs" not in url:  # kombu would check no certificate
+            url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
         self._celery = Celery("polystain", broker=url)
         self._celery.conf.update(
             task_default_queue=QUEUE,
@@ -71,4 +73,4 @@ class Broker:
                 yield connection
         except (KombuError, RedisError, OSError) as error:
             cause = type(error).__name__
-            raise PolystainError("not_ready", f"the broker is not available ({cause})") from error
+            raise Outage("not_ready", f"the broker is not available ({cause})") from error

@@ -20,6 +20,7 @@ from polystain_worker.worker import Worker
 log = logging.getLogger("polystain_worker.process")
 
 POLL_SECONDS = 2
+DEVICE_RETRY_SECONDS = 60
 
 
 def main(name: str) -> None:
@@ -42,8 +43,10 @@ def main(name: str) -> None:
             worker = Worker(backends, name, scratch, stopping, lambda _ready_tasks: None)
         watcher = threading.Thread(target=_watch, args=(worker, scratch), daemon=True)
         watcher.start()
-        worker.warm_up()
-        log.info("worker ready")
+        if not worker.health.try_device():
+            stopping.wait(DEVICE_RETRY_SECONDS)  # CUDA gives a process only one try
+            stopping.set()
+            watcher.join()
         if settings.broker_url:
             turn = threading.Lock()
 

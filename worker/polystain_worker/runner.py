@@ -1,11 +1,13 @@
 """What each kind of task does: the engine's three steps, with their files in storage and their state in SQL."""
 
 import logging
+import math
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,17 +18,19 @@ from polystain.options import StainOptions
 from polystain.plan import PARTS_AT_ONCE, Plan
 from polystain.report import REPORT_FILE
 from polystain_models.bundle import Bundle
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage, PolystainError
 from polystain_service.accounts import projects
 from polystain_service.accounts.projects import Caller
 from polystain_service.jobs import jobs, tasks
+from polystain_service.jobs.request import JobRequest
 from polystain_service.outbound.source_policy import SourcePolicy
 from polystain_service.slides import slides
-from polystain_service.store.backends import Backends
+from polystain_service.store.backends import Backends, outlasting
 from polystain_service.store.database import Transaction
 from polystain_service.store.records import JobRecord
 from polystain_service.store.storage import sha256_of
 from polystain_service.store.tables import plans
+from polystain_worker.health import Health
 from polystain_worker.slide_cache import SlideCache
 
 if TYPE_CHECKING:
@@ -35,6 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TRANSFER_THREADS = 8
+STORING_SECONDS = 60
 
 
 class ClaimLost(Exception):
@@ -48,10 +53,10 @@ class Assignment:
     claim: tasks.Claim
     job: JobRecord
     bundle: Bundle
+    alone: bool
+    """Whether the worker does nothing else meanwhile."""
     share: float = 0.0
     lost: bool = False
-    parts_at_once: int = 1
-    """Set by a finished part: how many of its kind this worker can usefully overlap."""
     started: float = field(default_factory=time.monotonic)
     ticked: float = field(default_factory=time.monotonic)
 
@@ -66,29 +71,20 @@ class Assignment:
 
     def commit(self, backends: Backends, change: Callable[[Transaction], None]) -> None:
         """Waits out an outage of the database, rather than throw finished work away."""
-        while True:
-            try:
-                with backends.database.write() as tx:
-                    return change(tx)
-            except PolystainError as error:
-                if error.code != "not_ready":
-                    raise
-                log.warning("%s", error)
-                time.sleep(1)
-                self.ticked = time.monotonic()
+
+        def attempt() -> None:
+            self.ticked = time.monotonic()
+            with backends.database.write() as tx:
+                change(tx)
+
+        outlasting(attempt, math.inf)
 
 
 class Runner:
-    def __init__(self, backends: Backends, slide_cache: SlideCache) -> None:
-        self._backends = backends
-        self._slides = slide_cache
-        self._last_plan: tuple[str, Plan] | None = None
-
-    def warm_up(self) -> None:
-        """Load torch and check the device before taking work."""
-        from polystain.device import choose_device
-
-        choose_device(self._backends.settings.device)
+    def __init__(self, backends: Backends, slide_cache: SlideCache, health: Health) -> None:
+        self._backends, self._slides, self._health = backends, slide_cache, health
+        self._plan_of = lru_cache(8)(self._stored_plan)
+        self.parts_at_once = PARTS_AT_ONCE["cpu"]
 
     def run(self, task: Assignment) -> int:
         """Do the task and commit its result. Returns how many tasks that made ready."""
@@ -106,7 +102,9 @@ class Runner:
             listed = projects.get(tx, task.job.project, settings).source_allow
         sources.download(task.job.source_url or "", SourcePolicy.parse(listed, settings), path, task.tick)
         file = slides.SlideFile.probed(path, sha256_of(path))
-        StainOptions.parse(task.job.options).check_slide(file.info)
+        JobRequest.parse(task.job.options).check_work(
+            file.info, task.bundle.manifest, settings.max_job_gigapixels
+        )
 
         with slides.storing(self._backends, file, task.tick) as slide_id:
 
@@ -134,26 +132,21 @@ class Runner:
         return len(plan.parts)
 
     def _part(self, task: Assignment, folder: Path) -> int:
-        from polystain.inference.lanes import lanes_for
-
-        plan, path = self._stored_plan(task), folder / "part"
+        plan, path = self._plan_of(task.job.id), folder / "part"
         with self._slides.open(task.job, task.tick) as slide:
             task.started = time.monotonic()  # the wait for the slide says nothing about the other parts
-            stainer = self._stainer(task)
-            stainer.stain_part(slide, plan, task.claim.number, path, task.tick)
-        self._backends.storage.put(task.claim.part_key, path, task.tick)
+            self._stainer(task).stain_part(slide, plan, task.claim.number, path, task.tick)
+        self._store(task, task.claim.part_key, path)
 
         def count(tx: Transaction, job: JobRecord) -> None:
             if tasks.all_done(tx, job.id):
                 jobs.queue_tasks(tx, job.id, "assemble")
 
         self._finish(task, count, sha256_of(path))
-        if plan.tiling.shared:
-            task.parts_at_once = min(PARTS_AT_ONCE[stainer.device.type], lanes_for(stainer.device).count)
         return 0
 
     def _assemble(self, task: Assignment, folder: Path) -> int:
-        plan, storage, out = self._stored_plan(task), self._backends.storage, folder / "results"
+        plan, storage, out = self._plan_of(task.job.id), self._backends.storage, folder / "results"
         with self._backends.database.read() as tx:
             parts = tasks.finished_parts(tx, task.job.id)
         with ThreadPoolExecutor(TRANSFER_THREADS) as pool:
@@ -162,7 +155,7 @@ class Runner:
             )
             report = assemble(plan, files, out, task.tick)
             names = [REPORT_FILE, *(file.name for file in report.files)]
-            list(pool.map(lambda name: storage.put(task.claim.results + name, out / name, task.tick), names))
+            list(pool.map(lambda name: self._store(task, task.claim.results + name, out / name), names))
 
         def conclude(tx: Transaction, job: JobRecord) -> None:
             error = PolystainError("qc_rejected", report.rejection) if report.rejection else None
@@ -199,13 +192,22 @@ class Runner:
         stainer = Stainer(task.bundle.folder, device=settings.device, part_px=settings.part_px)
         if stainer.bundle.sha256 != task.job.model_sha256:
             raise ClaimLost  # the folder was replaced since the claim
+        self.parts_at_once = PARTS_AT_ONCE[stainer.device.type]
         return stainer
 
-    def _stored_plan(self, task: Assignment) -> Plan:
-        if self._last_plan is None or self._last_plan[0] != task.job.id:
-            with self._backends.database.read() as tx:
-                stored = tx.value(select(plans.c.plan).filter_by(job_id=task.job.id))
-            if stored is None:
-                raise ClaimLost
-            self._last_plan = task.job.id, Plan.model_validate_json(stored)
-        return self._last_plan[1]
+    def _store(self, task: Assignment, key: str, path: Path) -> None:
+        """Finished work outlasts a short outage. After that another worker may have better luck."""
+
+        def still_wanted(_error: Outage) -> bool:
+            self._health.storage_in_doubt = True
+            task.tick()
+            return True
+
+        outlasting(lambda: self._backends.storage.put(key, path, task.tick), STORING_SECONDS, still_wanted)
+
+    def _stored_plan(self, job_id: str) -> Plan:
+        with self._backends.database.read() as tx:
+            stored = tx.value(select(plans.c.plan).filter_by(job_id=job_id))
+        if stored is None:
+            raise ClaimLost
+        return Plan.model_validate_json(stored)

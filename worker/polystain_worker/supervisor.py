@@ -18,6 +18,7 @@ from polystain_models.errors import PolystainError
 from polystain_service.jobs import tasks
 from polystain_service.settings import PREFIX
 from polystain_service.store.backends import Backends
+from polystain_worker.health_file import require_ready
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Supervisor:
     def check(self) -> None:
         if self._child is None or self._child.poll() is not None:
             raise PolystainError("not_ready", "the worker process is not running; see the log")
+        require_ready(self._backends.settings)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import signal
 import threading
-import time
 from typing import Annotated
 
 import typer
@@ -12,8 +11,6 @@ from polystain_app.cli.keys import DataOption
 from polystain_models.errors import PolystainError
 
 commands = typer.Typer()
-
-ALIVE_SECONDS = 60
 
 
 @commands.command()
@@ -33,7 +30,7 @@ def serve(
 def worker(
     data: DataOption = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Only say whether this host's worker is alive.")
+        bool, typer.Option("--check", help="Only say whether this host's worker is ready, or why not.")
     ] = False,
 ) -> None:
     """Run a Celery worker. Start one for each GPU."""
@@ -41,9 +38,9 @@ def worker(
 
     settings = Settings.load(data)
     if check:
-        alive = settings.alive_file
-        if not alive.exists() or time.time() - alive.stat().st_mtime > ALIVE_SECONDS:
-            raise PolystainError("not_ready", f"no worker here has reached the database in {ALIVE_SECONDS} s")
+        from polystain_worker.health_file import require_ready
+
+        require_ready(settings)
         return
     if not settings.broker_url:
         raise PolystainError(
@@ -57,7 +54,7 @@ def worker(
 
     logs.start()
     backends = Backends.open(settings)
-    backends.prepare()
+    backends.migrate()
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -45,7 +45,7 @@ def admit(
         if earlier := jobs.repeated(tx, caller, idempotency_sha256, fingerprint):
             return Admitted(earlier, repeated=True)
 
-    bundle = catalog.by_name(request.model)
+    bundle = catalog.by_name(request.model or catalog.DEFAULT_MODEL)
     bundle.manifest.select(request.stains)
     check_format(request.format)
     _check_urls(backends, caller, request)
@@ -53,7 +53,7 @@ def admit(
     if form is None:
         return _queue(backends, order, request.slide_id)
     file = slides.SlideFile.probed(form.file.path, sha256, form.suffix)
-    request.check_slide(file.info)
+    request.check_work(file.info, bundle.manifest, backends.settings.max_job_gigapixels)
     with slides.storing(backends, file) as slide_id:
         return _queue(backends, order, slide_id, file)
 
@@ -68,7 +68,8 @@ def _queue(
         if slide_id is not None and new:
             slides.add(tx, order.caller, slide_id, new, False, backends.settings)
         elif slide_id is not None:
-            order.request.check_slide(SlideInfo.parse(slides.get(tx, order.caller.project, slide_id).info))
+            info = SlideInfo.parse(slides.get(tx, order.caller.project, slide_id).info)
+            order.request.check_work(info, order.bundle.manifest, backends.settings.max_job_gigapixels)
         return Admitted(jobs.accept(tx, order, slide_id, backends.settings), repeated=False)
 
 

@@ -1,12 +1,13 @@
 """The application: its routes, and what runs beside them for as long as it is up."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import anyio
 from fastapi import FastAPI
 
 from polystain.slides import probe
@@ -30,9 +31,9 @@ from polystain_service.accounts import projects
 from polystain_service.accounts.links import Links
 from polystain_service.jobs.housekeeping import Housekeeper
 from polystain_service.outbound import delivery
+from polystain_service.reviews import studies
 from polystain_service.store.backends import Backends
 
-SLIDES_STORED_AT_ONCE = 8
 DESCRIPTION = """\
 Every route under `/v1` needs the header `Authorization: Bearer KEY`. A refusal is `application/problem+json`
 with a stable `code`.
@@ -50,10 +51,13 @@ class _Application(FastAPI):
 
 
 def create_app(
-    backends: Backends, wake_workers: Callable[[int], None], checks: dict[str, Callable[[], None]]
+    backends: Backends,
+    wake_workers: Callable[[int], None],
+    checks: dict[str, Callable[[], None]],
+    stopping: threading.Event,
 ) -> FastAPI:
     """`checks` are for readiness, besides the database and the storage."""
-    housekeeper = Housekeeper(backends, wake_workers)
+    housekeeper = Housekeeper(backends, wake_workers, partial(studies.expire_pictures, backends))
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
@@ -83,7 +87,7 @@ def create_app(
         Spool(backends.settings),
         housekeeper.announce_work,
         {"database": backends.database.check, "storage": backends.storage.check, **checks},
-        anyio.CapacityLimiter(SLIDES_STORED_AT_ONCE),
+        stopping,
     )
     problems.install(app)
     app.add_middleware(Envelope, metrics=app.state.metrics)

@@ -15,7 +15,6 @@ from polystain_app.gateway.middleware import MOST_BODY_BYTES, lift_body_limit
 from polystain_app.gateway.spool import SpoolFile
 from polystain_models.errors import PolystainError
 from polystain_service.settings import Settings
-from polystain_service.store.storage import CHUNK_BYTES
 
 FORM = "multipart/form-data"
 MOST_FIELDS = 200
@@ -26,18 +25,14 @@ def media_type(request: Request) -> str:
 
 
 async def pour(request: Request, sink: Callable[[bytes], object], settings: Settings) -> None:
-    """Pass the body to `sink` in a thread, a large chunk at a time."""
+    """Pass the body to `sink` in a thread. Chunks grow by themselves when they arrive faster than that."""
     settings.check_slide_size(int(request.headers.get("content-length", 0)) - MOST_BODY_BYTES)
     lift_body_limit(request)
-    chunks, held_bytes, total_bytes = [], 0, 0
-    async for chunk in request.stream():  # its last chunk is empty
-        chunks.append(chunk)
-        held_bytes += len(chunk)
-        if held_bytes >= CHUNK_BYTES or not chunk:
-            total_bytes += held_bytes
-            settings.check_slide_size(total_bytes - MOST_BODY_BYTES)
-            await run_in_threadpool(sink, b"".join(chunks))
-            chunks, held_bytes = [], 0
+    total_bytes = 0
+    async for chunk in request.stream():
+        total_bytes += len(chunk)
+        settings.check_slide_size(total_bytes - MOST_BODY_BYTES)
+        await run_in_threadpool(sink, chunk)
 
 
 @dataclass

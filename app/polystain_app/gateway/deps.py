@@ -3,9 +3,11 @@
 Routes with a body read it themselves, because FastAPI would read a declared body before authenticating.
 """
 
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 import anyio
@@ -13,7 +15,9 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic_core import from_json
 
-from polystain_app.gateway.spool import Spool
+from polystain.slides.probe import MAX_HELPERS
+from polystain_app.gateway.spool import Spool, SpoolFile
+from polystain_app.gateway.turnstile import Turnstile
 from polystain_models.errors import PolystainError
 from polystain_service import logs
 from polystain_service.accounts import links, projects
@@ -21,6 +25,8 @@ from polystain_service.accounts.projects import Caller
 from polystain_service.store.backends import Backends
 
 T = TypeVar("T")
+
+MOST_UPLOADS, MOST_DOWNLOADS, STORED_AT_ONCE = 128, 64, 8
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,23 @@ class Gateway:
     announce_work: Callable[[], None]
     checks: dict[str, Callable[[], None]]
     """What must answer for the gateway to be ready."""
-    storing: anyio.CapacityLimiter
+    stopping: threading.Event
+    uploading: Turnstile = field(default_factory=lambda: Turnstile("uploads", MOST_UPLOADS))
+    downloading: Turnstile = field(default_factory=lambda: Turnstile("downloads", MOST_DOWNLOADS))
+    _storing: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(STORED_AT_ONCE))
+    _storing_for: dict[str, anyio.Semaphore] = field(default_factory=dict)
 
-    async def store(self, work: Callable[[], T]) -> T:
-        """Run slow work on a slide in threads of its own, so that polls never queue behind it."""
-        return await anyio.to_thread.run_sync(work, limiter=self.storing)
+    async def store(self, project: str, work: Callable[[], T]) -> T:
+        """Run slow work on a slide in threads of its own, so that polls never queue behind it. One project never
+        has all the processes that check slides."""
+        async with self._storing_for.setdefault(project, anyio.Semaphore(MAX_HELPERS - 1)):
+            return await anyio.to_thread.run_sync(work, limiter=self._storing)
+
+    @asynccontextmanager
+    async def receiving(self, project: str) -> AsyncIterator[SpoolFile]:
+        with self.uploading.passed(project):
+            async with self.spool.file() as file:
+                yield file
 
 
 async def _gateway(request: Request) -> Gateway:

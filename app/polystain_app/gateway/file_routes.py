@@ -1,11 +1,13 @@
 """Downloading a job's files, whole or by range (RFC 9110)."""
 
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import PurePath
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from polystain.report import REPORT_FILE
 from polystain_app.gateway import openapi, problems
@@ -89,8 +91,20 @@ def download_file(
     if request.method == "HEAD":
         return Response(status_code=status, headers=headers)
 
-    with backends.database.write() as tx:
-        jobs.get(tx, caller.project, job_id)
-        audit.record(tx, caller, "download", job_id, name)
-    with stored():
-        return StreamingResponse(backends.storage.read(file.key, span.start, span.stop), status, headers)
+    with ExitStack() as turn:
+        turn.enter_context(gateway.downloading.passed(caller.project))
+        with backends.database.write() as tx:
+            jobs.get(tx, caller.project, job_id)
+            audit.record(tx, caller, "download", job_id, name)
+        with stored():
+            download = _Download(backends.storage.read(file.key, span.start, span.stop), status, headers)
+        download.turn = turn.pop_all()
+    return download
+
+
+class _Download(StreamingResponse):
+    turn: ExitStack
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self.turn:
+            await super().__call__(scope, receive, send)

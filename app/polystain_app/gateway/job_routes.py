@@ -12,21 +12,21 @@ from fastapi.concurrency import run_in_threadpool
 from polystain_app.gateway import admission, openapi
 from polystain_app.gateway.bodies import FORM, Form, media_type
 from polystain_app.gateway.deps import Gateway, GatewayDep, JobReader, KeyHolder, json_body
+from polystain_app.gateway.results import deleted
 from polystain_app.gateway.views import Cursor, Limit, base_url, job_views, next_cursor
 from polystain_app.replies import Job, Page
 from polystain_models.errors import PolystainError
 from polystain_service import logs
 from polystain_service.accounts.projects import Caller
 from polystain_service.jobs import jobs, search
-from polystain_service.jobs.request import JobRequest
-from polystain_service.store import garbage
+from polystain_service.jobs.request import Correction, JobRequest
 from polystain_service.store.records import Status
 from polystain_service.store.tables import UNFINISHED
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 LONGEST_WAIT_SECONDS = 300
-_FILTERS = {"status", "slide_id", "stain", "updated_after", "cursor", "limit"}
+_FILTERS = {"status", "slide_id", "stain", "updated_after", "model", "q", "cursor", "limit"}
 _MOST_FILTERS = 32
 
 
@@ -44,11 +44,13 @@ async def create_job(
     key = hashlib.sha256(idempotency_key.encode()).hexdigest() if idempotency_key else None
     await run_in_threadpool(admission.check_room, backends, caller, key)
     if media_type(request) == FORM:
-        async with gateway.spool.file() as file:
+        async with gateway.receiving(caller.project) as file:
             form = Form(file)
             await form.read(request, backends.settings)
             asked, upload = JobRequest.parse(form.fields()), form if form.has_file else None
-            admitted = await gateway.store(lambda: admission.admit(backends, caller, asked, upload, key))
+            admitted = await gateway.store(
+                caller.project, lambda: admission.admit(backends, caller, asked, upload, key)
+            )
             gateway.announce_work()
     elif media_type(request) == "application/json":
         asked = JobRequest.parse(await json_body(request))
@@ -77,8 +79,16 @@ def list_jobs(
     gateway: GatewayDep,
     caller: KeyHolder,
     status: Annotated[list[str] | None, Query(description="One, or several separated by commas.")] = None,
-    slide_id: str | None = None,
-    stain: str | None = None,
+    slide_id: Annotated[str | None, Query(description="The jobs of one stored slide.")] = None,
+    stain: Annotated[str | None, Query(description="The jobs that asked for it.")] = None,
+    model: Annotated[str | None, Query(description="NAME@VERSION, or NAME for all its versions.")] = None,
+    q: Annotated[
+        str | None,
+        Query(
+            max_length=512,
+            description="Part of `metadata.accession` or `metadata.slide`, in any letter case.",
+        ),
+    ] = None,
     updated_after: Annotated[datetime | None, Query(description="Without a zone it is UTC.")] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
@@ -90,7 +100,7 @@ def list_jobs(
     if updated_after and updated_after.tzinfo is None:
         updated_after = updated_after.replace(tzinfo=UTC)
     after = updated_after.timestamp() if updated_after else None
-    wanted = search.JobFilter(statuses, slide_id, stain, _metadata_filters(request), after)
+    wanted = search.JobFilter(statuses, slide_id, stain, _metadata_filters(request), after, model, q)
     with gateway.backends.database.read() as tx:
         rows = search.page(tx, caller.project, wanted, cursor, limit + 1)
         views = job_views(tx, rows[:limit], gateway, caller, base_url(gateway, request))
@@ -118,11 +128,28 @@ async def get_job(
 
     started = time.monotonic()
     while (left := min(wait, LONGEST_WAIT_SECONDS) - (time.monotonic() - started)) > 0:
-        if not await run_in_threadpool(unfinished) or await request.is_disconnected():
+        if (
+            gateway.stopping.is_set()
+            or not await run_in_threadpool(unfinished)
+            or await request.is_disconnected()
+        ):
             break
         # Looking ever less often adds at most 3% to the wait, and keeps a long one cheap.
         await asyncio.sleep(min(left, 1.0, max(0.03, (time.monotonic() - started) * 0.03)))
     return await run_in_threadpool(_view, gateway, caller, job_id, request)
+
+
+@router.patch("/{job_id}", openapi_extra=openapi.json_body(Correction))
+async def correct_job(request: Request, gateway: GatewayDep, caller: KeyHolder, job_id: str) -> Job:
+    """Correct a job's metadata, such as a wrong accession. The audit record notes which keys changed."""
+    asked = Correction.parse(await json_body(request))
+
+    def correct() -> Job:
+        with gateway.backends.database.write() as tx:
+            jobs.correct(tx, caller, job_id, asked.metadata)
+        return _view(gateway, caller, job_id, request)
+
+    return await run_in_threadpool(correct)
 
 
 @router.post("/{job_id}/cancel")
@@ -133,12 +160,12 @@ def cancel_job(request: Request, gateway: GatewayDep, caller: KeyHolder, job_id:
     return _view(gateway, caller, job_id, request)
 
 
-@router.delete("/{job_id}", status_code=204)
-def delete_job(gateway: GatewayDep, caller: KeyHolder, job_id: str) -> None:
+@router.delete("/{job_id}", **openapi.DELETED)
+def delete_job(gateway: GatewayDep, caller: KeyHolder, job_id: str) -> Response:
     """Cancels the job if need be. Removes its results, metadata and feedback, and a slide that came with it."""
     with gateway.backends.database.write() as tx:
         prefixes = jobs.remove(tx, caller, job_id, gateway.backends.settings)
-    garbage.sweep_now(gateway.backends, prefixes)
+    return deleted(gateway.backends, prefixes)
 
 
 def _view(gateway: Gateway, caller: Caller, job_id: str, request: Request) -> Job:

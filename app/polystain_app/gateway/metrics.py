@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
 from polystain_models.errors import PolystainError
+from polystain_service.jobs.workers import alive
 from polystain_service.store.database import Database
 from polystain_service.store.tables import garbage, jobs, tasks, webhooks
 
@@ -64,5 +65,10 @@ class Metrics(Collector):
             yield GaugeMetricFamily(
                 "polystain_queue_age_seconds", "Age of the oldest queued job.", tx.now - oldest
             )
+            well = [each.fault_code is None for each in alive(tx)]
+            states = GaugeMetricFamily("polystain_workers", "Workers that report.", labels=["state"])
+            states.add_metric(["ready"], well.count(True))
+            states.add_metric(["unready"], well.count(False))
+            yield states
             workers = tx.value(select(func.count(tasks.c.worker.distinct())).filter_by(state="running"))
             yield GaugeMetricFamily("polystain_busy_workers", "Workers that hold a task.", workers)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 MOST_BODY_BYTES = 2**20
 SILENCE_SECONDS = 120
-_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _UNLOGGED = ("/healthz", "/readyz", "/metrics")
 _DEFAULT_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

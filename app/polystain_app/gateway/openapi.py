@@ -63,6 +63,12 @@ def _job_body() -> dict[str, Any]:
 
 JOB_BODY = _job_body()
 RAW_BODY = _body({"application/octet-stream": _BINARY})
+DELETED: dict[str, Any] = {
+    "status_code": 204,
+    "responses": {
+        202: {"description": "It can no longer be read, but the storage has yet to delete its files."}
+    },
+}
 FILE_REPLIES: dict[int | str, dict[str, Any]] = {
     200: {"description": "The file.", **_FILE},
     206: {"description": "The range that was asked for.", **_FILE},

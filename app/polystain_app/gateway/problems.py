@@ -15,7 +15,7 @@ from polystain_service import logs
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
-RETRY_AFTER_SECONDS = {429: 30, 503: 5}
+RETRY_AFTER_SECONDS = {429: 10, 503: 5}
 
 # Any other code is a fault in what was sent: 422.
 STATUS = {
@@ -29,12 +29,15 @@ STATUS = {
     "job_not_finished": 409,
     "upload_incomplete": 409,
     "sitting_finished": 409,
+    "already_rated": 409,
     "expired": 410,
     "slide_too_large": 413,
     "request_too_large": 413,
+    "job_too_large": 413,
     "unsupported_format": 415,
     "range_not_satisfiable": 416,
     "queue_full": 429,
+    "too_many_requests": 429,
     "internal": 500,
     "storage_unavailable": 503,
     "not_ready": 503,

@@ -1,11 +1,15 @@
-"""What the routes that read a job's results share."""
+"""What the routes that read or delete stored files share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from fastapi import Response
+
 from polystain.report import Report
 from polystain_models.errors import PolystainError
+from polystain_service.store import garbage
+from polystain_service.store.backends import Backends
 from polystain_service.store.records import JobRecord
 from polystain_service.store.storage import unavailable
 from polystain_service.store.tables import UNFINISHED
@@ -33,3 +37,8 @@ def stored() -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise unavailable("the file is not in it") from None
+
+
+def deleted(backends: Backends, prefixes: Sequence[str]) -> Response:
+    """The reply to a deletion that has been committed."""
+    return Response(status_code=204 if garbage.sweep_now(backends, prefixes) else 202)

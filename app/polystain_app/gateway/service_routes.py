@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -9,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from polystain_app.gateway.deps import GatewayDep, KeyHolder
 from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
-from polystain_app.replies import AuditEvent, Model, Page
+from polystain_app.replies import AuditEvent, Model, Page, Project
 from polystain_models import catalog
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage, PolystainError
 from polystain_service.accounts import audit
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,8 @@ CHECK_SECONDS = 4
 
 
 class Health(BaseModel):
-    status: str = "ok"
-    checked: list[str] = Field(default_factory=list)
+    status: str = Field(default="ok", description="Always `ok`; otherwise the reply is a 503.")
+    checked: list[str] = Field(default_factory=list, description="What was found to work.")
 
 
 @router.get("/v1/models", tags=["models"])
@@ -42,6 +43,12 @@ def list_models(_caller: KeyHolder) -> Page[Model]:
             for bundle in bundles
         ]
     )
+
+
+@router.get("/v1/project", tags=["operations"])
+def get_project(caller: KeyHolder) -> Project:
+    """The project that the key belongs to."""
+    return Project(name=caller.project)
 
 
 @router.get("/v1/audit", tags=["operations"])
@@ -65,16 +72,29 @@ async def health() -> Health:
 
 
 @router.get("/readyz", tags=["operations"])
-async def readiness(gateway: GatewayDep) -> Health:
-    """The database, the storage, and the broker or the embedded worker answer."""
-    checks = [asyncio.wait_for(asyncio.to_thread(check), CHECK_SECONDS) for check in gateway.checks.values()]
-    results = await asyncio.gather(*checks, return_exceptions=True)
-    failed = {name: error for name, error in zip(gateway.checks, results, strict=True) if error}
-    for name, error in failed.items():
-        log.warning("the %s is not ready", name, exc_info=error)
-    if failed:
-        raise PolystainError("not_ready", f"not answering: {', '.join(failed)}")
+async def readiness(request: Request, gateway: GatewayDep) -> Health:
+    """The database answers, the storage lets the service write, read and delete, and an embedded worker is well."""
+    state = request.app.state
+    if (
+        getattr(state, "checking", None) is None or state.checking.done()
+    ):  # callers share a check that is under way
+        state.checking = asyncio.create_task(_faults(gateway.checks))
+    if faults := await asyncio.shield(state.checking):
+        raise Outage("not_ready", "; ".join(faults))
     return Health(checked=list(gateway.checks))
+
+
+async def _faults(checks: dict[str, Callable[[], None]]) -> list[str]:
+    running = [asyncio.wait_for(asyncio.to_thread(check), CHECK_SECONDS) for check in checks.values()]
+    results = await asyncio.gather(*running, return_exceptions=True)
+    faults = [
+        f"{name}: {error.detail if isinstance(error, PolystainError) else 'it does not answer'}"
+        for name, error in zip(checks, results, strict=True)
+        if error
+    ]
+    if faults:
+        log.warning("not ready: %s", "; ".join(faults))
+    return faults
 
 
 @router.get(

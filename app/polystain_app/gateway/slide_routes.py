@@ -9,17 +9,17 @@ from pydantic import Field
 from polystain_app.gateway import openapi
 from polystain_app.gateway.bodies import FORM, media_type, pour
 from polystain_app.gateway.deps import GatewayDep, KeyHolder, json_body
+from polystain_app.gateway.results import deleted
 from polystain_app.gateway.spool import SpoolFile
 from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
 from polystain_app.replies import Page, Slide, Upload, UploadPart
-from polystain_models.errors import PolystainError
+from polystain_models.errors import MachineFault, PolystainError
 from polystain_models.schema import Record
 from polystain_service.accounts import projects
 from polystain_service.accounts.projects import Caller
 from polystain_service.jobs.request import Sha256
 from polystain_service.slides import slides, uploads
-from polystain_service.store import garbage
-from polystain_service.store.backends import OUTAGES, Backends
+from polystain_service.store.backends import Backends
 from polystain_service.store.database import Transaction
 from polystain_service.store.records import SlideRecord, UploadRecord
 
@@ -55,9 +55,9 @@ async def create_slide(
         with slides.storing(backends, file) as slide_id, backends.database.write() as tx:
             return slides.add(tx, caller, slide_id, file, True, backends.settings)
 
-    async with gateway.spool.file() as spooled:
+    async with gateway.receiving(caller.project) as spooled:
         await pour(request, spooled.write, backends.settings)
-        slide = await gateway.store(lambda: store(spooled))
+        slide = await gateway.store(caller.project, lambda: store(spooled))
     response.headers["Location"] = f"/v1/slides/{slide.id}"
     return reply(Slide, slide)
 
@@ -68,12 +68,12 @@ def get_slide(gateway: GatewayDep, caller: KeyHolder, slide_id: str) -> Slide:
         return reply(Slide, slides.get(tx, caller.project, slide_id))
 
 
-@router.delete("/slides/{slide_id}", status_code=204)
-def delete_slide(gateway: GatewayDep, caller: KeyHolder, slide_id: str) -> None:
+@router.delete("/slides/{slide_id}", **openapi.DELETED)
+def delete_slide(gateway: GatewayDep, caller: KeyHolder, slide_id: str) -> Response:
     """Refused while a job needs the slide. The results of finished jobs stay."""
     with gateway.backends.database.write() as tx:
         slides.remove(tx, caller, slide_id)
-    garbage.sweep_now(gateway.backends, [slides.prefix(slide_id)])
+    return deleted(gateway.backends, [slides.prefix(slide_id)])
 
 
 @router.post("/uploads", status_code=201, openapi_extra=openapi.json_body(UploadRequest))
@@ -121,26 +121,31 @@ async def put_part(
     """Parts count from 1, and may have any size, come in any order and be sent again."""
     backends = gateway.backends
     upload = await run_in_threadpool(_read_upload, backends, caller, upload_id)
-    async with gateway.spool.file() as part:
+    async with gateway.receiving(caller.project) as part:
         await pour(request, part.write, backends.settings)
         found = await run_in_threadpool(part.finish, sha256)
-        await gateway.store(lambda: uploads.add_part(backends, upload, number, part.path, found))
+        await gateway.store(
+            caller.project, lambda: uploads.add_part(backends, upload, number, part.path, found)
+        )
         return UploadPart(number=number, bytes=part.size_bytes, sha256=found)
 
 
 @router.post("/uploads/{upload_id}/complete")
 async def complete_upload(gateway: GatewayDep, caller: KeyHolder, upload_id: str) -> Slide:
     """Joins and checks the parts. It may be repeated. An upload that is no usable slide is deleted."""
-    async with gateway.spool.file() as spooled:
+    async with gateway.receiving(caller.project) as spooled:
         return reply(
-            Slide, await gateway.store(lambda: _complete(gateway.backends, caller, upload_id, spooled))
+            Slide,
+            await gateway.store(
+                caller.project, lambda: _complete(gateway.backends, caller, upload_id, spooled)
+            ),
         )
 
 
-@router.delete("/uploads/{upload_id}", status_code=204)
-def delete_upload(gateway: GatewayDep, caller: KeyHolder, upload_id: str) -> None:
+@router.delete("/uploads/{upload_id}", **openapi.DELETED)
+def delete_upload(gateway: GatewayDep, caller: KeyHolder, upload_id: str) -> Response:
     """The slide of a complete upload stays."""
-    _remove_upload(gateway.backends, caller, upload_id)
+    return _remove_upload(gateway.backends, caller, upload_id)
 
 
 def _view(tx: Transaction, upload: UploadRecord) -> Upload:
@@ -153,10 +158,10 @@ def _read_upload(backends: Backends, caller: Caller, upload_id: str) -> UploadRe
         return uploads.get(tx, caller.project, upload_id)
 
 
-def _remove_upload(backends: Backends, caller: Caller, upload_id: str) -> None:
+def _remove_upload(backends: Backends, caller: Caller, upload_id: str) -> Response:
     with backends.database.write() as tx:
         uploads.remove(tx, caller, upload_id)
-    garbage.sweep_now(backends, [uploads.prefix(upload_id)])
+    return deleted(backends, [uploads.prefix(upload_id)])
 
 
 def _complete(backends: Backends, caller: Caller, upload_id: str, spooled: SpoolFile) -> SlideRecord:
@@ -171,7 +176,7 @@ def _complete(backends: Backends, caller: Caller, upload_id: str, spooled: Spool
     try:
         file = slides.SlideFile.probed(spooled.path, sha256)
     except PolystainError as error:
-        if error.code not in OUTAGES:
+        if not isinstance(error, MachineFault):
             _remove_upload(backends, caller, upload_id)
         raise
     with slides.storing(backends, file) as slide_id, backends.database.write() as tx:

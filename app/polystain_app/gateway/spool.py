@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 
 from polystain_models.errors import PolystainError
+from polystain_service.room import has_room
 from polystain_service.settings import GIB, Settings
 from polystain_service.store.storage import unavailable
 
@@ -50,6 +51,8 @@ class SpoolFile:
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         self._spool.settings.check_slide_size(self.size_bytes + len(data))
+        if not has_room(self.path.parent, len(data)):
+            raise unavailable("this gateway's disk is full")
         self._spool.count(len(data))
         self.size_bytes += len(data)
         self._digest.update(data)

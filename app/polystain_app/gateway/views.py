@@ -38,7 +38,9 @@ def base_url(gateway: Gateway, request: Request) -> str:
 def job_views(
     tx: Transaction, rows: Sequence[JobRecord], gateway: Gateway, caller: Caller, base: str
 ) -> list[Job]:
-    places = progress.queue_positions(tx) if any(row.status == "queued" for row in rows) else {}
+    places = (
+        progress.queue_positions(tx, caller.project) if any(row.status == "queued" for row in rows) else {}
+    )
     events = webhooks.latest(tx, rows)
     views = []
     for row in rows:

@@ -20,11 +20,12 @@ api:
   # Required: your build of Dockerfile.api, with its tag.
   image: ""
   replicas: 2
-  # Room for uploads in transit and for the viewer's copies of results.
+  # Room for uploads in transit and for ZIPs unpacked. The pod requests this much ephemeral storage.
   scratch: 180Gi
   resources:
     requests: {cpu: 500m, memory: 512Mi}
-    limits: {memory: 2Gi}
+    # Four slides may be checked at once, in up to 2Gi each.
+    limits: {memory: 9Gi}
   nodeSelector: {}
   tolerations: []
 

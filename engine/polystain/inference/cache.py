@@ -2,6 +2,7 @@
 
 import threading
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -21,13 +22,18 @@ class NetworkCache:
         key = f"{part.sha256} {part.network} {part.settings}", device, dtype
         with self._lock:
             if key not in self._networks:
-                network = load_part(folder, part).requires_grad_(False)
-                self._networks[key] = network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+                with ThreadPoolExecutor(1) as pool:  # OpenMP in the caller's thread would hang after a fork
+                    self._networks[key] = pool.submit(_load, folder, part, device, dtype).result()
             self._networks.move_to_end(key)
             found = self._networks[key]
             while sum(map(_bytes, self._networks.values())) > self._limit_bytes:
                 self._networks.popitem(last=False)
             return found
+
+
+def _load(folder: Path, part: Part, device: torch.device, dtype: torch.dtype) -> Network:
+    network = load_part(folder, part).requires_grad_(False)
+    return network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
 def _bytes(network: Network) -> int:

@@ -5,6 +5,7 @@ each layer, and reading and encoding never compete with a spinning OpenMP team. 
 it fed. Their number is bounded, so memory doesn't grow with the machine.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -59,3 +60,4 @@ def lanes_for(device: torch.device) -> Lanes:
 
 
 _lanes = cache(Lanes)
+os.register_at_fork(after_in_child=_lanes.cache_clear)  # a child has none of its parent's threads

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from polystain.device import to_images
+from polystain.device import choose_device, fastest_dtype, to_images
 from polystain.inference.cache import WARM
 from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, INPUT_SCALE, CellMap, Signal
 from polystain_models.bundle import Bundle
@@ -95,6 +95,16 @@ class Networks:
                 made = _stain(stain, _trim(images, spare_px), features, statistics)
                 outputs |= _trimmed(made, margin_px - spare_px)
         return outputs
+
+
+def try_device(name: str) -> torch.device:
+    """The device, once a small network has run on it."""
+    device = choose_device(name)
+    dtype = fastest_dtype(device)
+    Networks(InputDiscriminator().to(device, dtype), [], device, dtype)(np.zeros((1, 64, 64, 3), np.uint8))[
+        INPUT_REALISM
+    ].cpu()
+    return device
 
 
 def _trim(values: Tensor, margin: int) -> Tensor:

@@ -14,7 +14,7 @@ from polystain.slides.packing import is_litter
 from polystain.slides.readers.base import corrupt
 from polystain.slides.readers.vendor import vendor_refusal
 from polystain.slides.sniff import PICTURES, ZARR_HEADERS, sniff
-from polystain_models.errors import PolystainError
+from polystain_models.errors import MachineFault, PolystainError
 
 MAX_SERIES_FILES = 64
 ENCRYPTED = 0x1
@@ -32,7 +32,7 @@ def unpack(archive_path: Path, folder: Path) -> None:
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OSError) as error:
         # Clashing or overlong names and wild offsets are the archive's fault; a full disk is not.
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise PolystainError(
+            raise MachineFault(
                 "storage_unavailable", "there is no room to unpack the ZIP; free some, or set TMPDIR"
             ) from None
         raise corrupt("the ZIP is cut off or damaged") from None

@@ -25,6 +25,8 @@ MAX_UNTILED_PIXELS = 2 * 10**9
 MAX_TILE_PIXELS = 64 << 20
 MAX_PIXELS_PER_BYTE = 50_000
 """Even an empty tile of 512 px takes 8 bytes of a TIFF's tables, which is 33,000 px a byte."""
+MAX_DECODED_PER_BYTE, DECODED_ALLOWANCE = 1000, 256 * 10**6
+"""For the coarsest level, all of which is decoded. Deflate gets no more than 344 px of RGB out of a byte."""
 
 
 def check_pixels(size: Size, limit: int, what: str) -> None:
@@ -36,11 +38,16 @@ def check_pixels(size: Size, limit: int, what: str) -> None:
         )
 
 
-def check_backing(size: Size, file_bytes: int) -> None:
-    if size.width * size.height > file_bytes * MAX_PIXELS_PER_BYTE:
+def check_backing(size: Size, coarsest: Size, file_bytes: int) -> None:
+    decoded = max(file_bytes * MAX_DECODED_PER_BYTE, DECODED_ALLOWANCE)
+    if (
+        size.width * size.height > file_bytes * MAX_PIXELS_PER_BYTE
+        or coarsest.width * coarsest.height > decoded
+    ):
         raise PolystainError(
             "slide_too_large",
-            f"a file of {file_bytes:,} bytes declares {size.width} × {size.height} px; export the slide again",
+            f"a file of {file_bytes:,} bytes declares {size.width} × {size.height} px; "
+            "export the slide again, with a pyramid",
         )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from polystain.slides.info import SlideInfo
-from polystain_models.errors import PolystainError
+from polystain_models.errors import MachineFault, PolystainError
 from polystain_models.schema import Record
 
 MAX_HELPERS = 4
@@ -36,6 +36,7 @@ class Answer(Record):
     info: SlideInfo | None = None
     code: str = ""
     detail: str = ""
+    machine_fault: bool = False
 
 
 class _Helper:
@@ -56,7 +57,7 @@ class _Helper:
             self.process.stdin.write(question.model_dump_json().encode() + b"\n")
             self.process.stdin.flush()
         if not (line := self.process.stdout.readline()):
-            raise PolystainError("not_ready", "the process that checks slides has stopped; try again")
+            raise MachineFault("not_ready", "the process that checks slides has stopped; try again")
         return Answer.model_validate_json(line)
 
     def close(self) -> None:
@@ -96,7 +97,7 @@ def probe(path: Path, mpp: float | None = None, suffix: str = "") -> SlideInfo:
             raise
         _idle.append(helper)
     if answer.info is None:
-        raise PolystainError(answer.code, answer.detail)
+        raise (MachineFault if answer.machine_fault else PolystainError)(answer.code, answer.detail)
     return answer.info
 
 

@@ -8,7 +8,7 @@ import tempfile
 
 from polystain.slides.open import open_slide
 from polystain.slides.probe import Answer, Question
-from polystain_models.errors import PolystainError
+from polystain_models.errors import MachineFault, PolystainError
 
 TOO_COSTLY = Answer(
     code="slide_too_large",
@@ -54,7 +54,7 @@ def _examine(question: Question) -> Answer:
             slide.check_readable()
             return Answer(info=slide.info)
     except PolystainError as error:
-        return Answer(code=error.code, detail=error.detail)
+        return Answer(code=error.code, detail=error.detail, machine_fault=isinstance(error, MachineFault))
     except MemoryError:
         return TOO_COSTLY
 

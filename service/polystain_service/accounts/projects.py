@@ -96,5 +96,15 @@ def service_secret(tx: Transaction, name: str) -> bytes:
     return bytes.fromhex(tx.value(select(tables.secrets.c.value).where(tables.secrets.c.name == name)))
 
 
+def note_address(tx: Transaction, url: str) -> None:
+    """Where a gateway last started, for the commands that print links."""
+    tx.upsert(tables.secrets, {"name": "address", "value": url}, replace=("value",))
+
+
+def address(tx: Transaction) -> str | None:
+    found: str | None = tx.value(select(tables.secrets.c.value).filter_by(name="address"))
+    return found
+
+
 def _hash(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()

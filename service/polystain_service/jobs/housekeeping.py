@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 from sqlalchemy import exists, select
 
-from polystain_models import catalog
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage, PolystainError
 from polystain_service.accounts import audit, projects
 from polystain_service.accounts.projects import Caller
 from polystain_service.jobs import jobs, tasks
+from polystain_service.jobs.workers import Stranded
 from polystain_service.slides import slides, uploads
 from polystain_service.store import garbage, tables
 from polystain_service.store.backends import Backends
@@ -23,7 +23,11 @@ EVERY_SECONDS = 1.0
 
 
 class Housekeeper:
-    def __init__(self, backends: Backends, wake_workers: Callable[[int], None]) -> None:
+    def __init__(
+        self, backends: Backends, wake_workers: Callable[[int], None], *more: Callable[[], None]
+    ) -> None:
+        """`more` are further chores."""
+        self._more = more
         self._backends = backends
         self._wake_workers = wake_workers
         self._new_work = threading.Event()
@@ -41,6 +45,7 @@ class Housekeeper:
             (self._dispatch, self._new_work),
             (self._reap, threading.Event()),
             (self._clean, threading.Event()),
+            *((chore, threading.Event()) for chore in (Stranded(self._backends).end, *self._more)),
         )
         for chore, early in chores:
             threading.Thread(target=self._repeat, args=(chore, early), daemon=True).start()
@@ -77,9 +82,11 @@ class Housekeeper:
 
     def _clean(self) -> None:
         expire(self._backends)
-        while garbage.sweep(self._backends) and not self._stopped:
-            pass
-        fail_without_model(self._backends)
+        try:
+            while garbage.sweep(self._backends) and not self._stopped:
+                pass
+        except Outage as error:
+            log.error("what was deleted is still in the storage: %s", error.detail)
 
 
 def expire(backends: Backends) -> None:
@@ -105,27 +112,3 @@ def expire(backends: Backends) -> None:
                     uploads.remove(tx, caller, row.id)
                 else:
                     slides.remove(tx, caller, row.id)
-
-
-def fail_without_model(backends: Backends) -> None:
-    """Workers leave alone a job whose pinned model they lack. Once none has touched it for long, say so."""
-    job = tables.jobs.c
-    with backends.database.read() as tx:
-        idle = select(job.id, job.model, job.model_sha256).where(
-            job.status.in_(tables.UNFINISHED),
-            job.updated_at < tx.now - backends.settings.stall_seconds,
-            ~exists().where(tables.tasks.c.job_id == job.id, tables.tasks.c.state == "running"),
-        )
-        rows = tx.all(idle)
-    installed = {bundle.sha256 for bundle in catalog.installed()} if rows else set()
-    for row in rows:
-        if row.model_sha256 not in installed:
-            with backends.database.write() as tx:
-                locked = jobs.lock(tx, row.id)
-                if locked and tx.first(idle.where(job.id == row.id)):
-                    detail = (
-                        f"model {row.model} was removed or changed after this job was accepted; send it again"
-                    )
-                    jobs.end(
-                        tx, locked, "failed", backends.settings, PolystainError("model_unavailable", detail)
-                    )

@@ -3,6 +3,7 @@
 Whatever changes a job or the state of its tasks holds the job's row lock, so each decision sees the last.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from polystain_models.errors import PolystainError
 from polystain_service.accounts import audit, projects
 from polystain_service.accounts.projects import Caller
 from polystain_service.jobs import progress
-from polystain_service.jobs.request import JobRequest
+from polystain_service.jobs.request import MOST_METADATA, JobRequest
 from polystain_service.outbound import webhooks
 from polystain_service.settings import Settings
 from polystain_service.slides import slides
@@ -22,6 +23,9 @@ from polystain_service.store import garbage, tables
 from polystain_service.store.database import Transaction
 from polystain_service.store.records import JobRecord, Status, TaskKind
 from polystain_service.store.tables import UNFINISHED, jobs, labels, plans, tasks
+
+SEARCHED = ("accession", "slide")
+"""The metadata in which a search for part of a text looks."""
 
 
 @dataclass(frozen=True)
@@ -114,12 +118,34 @@ def accept(tx: Transaction, order: Order, slide_id: str | None, settings: Settin
         updated_at=tx.now,
     )
     job = tx.one(JobRecord, row.returning(jobs))
-    pairs = [(f"metadata.{name}", value) for name, value in request.metadata.items()]
-    pairs += [("stain", name.casefold()) for name in stains]
-    tx.run(insert(labels), [{"job_id": job.id, "project": project, "name": n, "value": v} for n, v in pairs])
+    _label(tx, job, request.metadata)
     queue_tasks(tx, job.id, "plan" if slide_id else "fetch")
     audit.record(tx, order.caller, "create", job.id)
     return job
+
+
+def correct(tx: Transaction, caller: Caller, job_id: str, changes: Mapping[str, str | None]) -> None:
+    """Change some of a job's metadata. The audit record notes which, and never the values."""
+    get(tx, caller.project, job_id)
+    if (job := lock(tx, job_id)) is None:
+        raise audit.missing(tx, caller.project, "job", job_id)
+    metadata = {name: value for name, value in {**job.metadata, **changes}.items() if value is not None}
+    if len(metadata) > MOST_METADATA:
+        raise PolystainError("invalid_field", f"metadata: a job has at most {MOST_METADATA} keys")
+    if changed := [name for name in changes if metadata.get(name) != job.metadata.get(name)]:
+        change(tx, job, metadata=metadata)
+        tx.run(delete(labels).filter_by(job_id=job_id))
+        _label(tx, job, metadata)
+        audit.record(tx, caller, "correct", job_id, ",".join(f"metadata.{name}" for name in changed))
+
+
+def _label(tx: Transaction, job: JobRecord, metadata: Mapping[str, str]) -> None:
+    pairs = {(f"metadata.{name}", value) for name, value in metadata.items()}
+    pairs |= {("stain", name.casefold()) for name in job.options["stains"]}
+    pairs |= {("search", metadata[name].casefold()[:512]) for name in SEARCHED if name in metadata}
+    tx.run(
+        insert(labels), [{"job_id": job.id, "project": job.project, "name": n, "value": v} for n, v in pairs]
+    )
 
 
 def queue_tasks(tx: Transaction, job_id: str, kind: TaskKind, work: tuple[float, ...] = (1.0,)) -> None:
@@ -160,6 +186,7 @@ def end(
         expires_at=expires_at,
     )
     tx.run(delete(tasks).filter_by(job_id=job.id))
+    tx.run(delete(tables.declines).filter_by(job_id=job.id))
     tx.run(delete(plans).filter_by(job_id=job.id))
     tx.run(update(tables.slides).filter_by(id=job.slide_id).values(expires_at=expires_at))
     garbage.discard(tx, work_prefix(job.id))

@@ -37,7 +37,11 @@ def of(tx: Transaction, job: JobRecord) -> Progress:
     return Progress(share, max(0.0, now.work - now.done) * now.seconds / now.done / max(1, now.workers))
 
 
-def queue_positions(tx: Transaction) -> dict[str, int]:
-    """The place of each job that has not started, over all projects; 1 is next."""
-    waiting = select(jobs.c.id).filter_by(status="queued").order_by(jobs.c.priority.desc(), jobs.c.id)
+def queue_positions(tx: Transaction, project: str) -> dict[str, int]:
+    """The place of each of a project's jobs that has not started; 1 is next."""
+    waiting = (
+        select(jobs.c.id)
+        .filter_by(project=project, status="queued")
+        .order_by(jobs.c.priority.desc(), jobs.c.id)
+    )
     return {job_id: place for place, job_id in enumerate(tx.run(waiting).scalars().all(), 1)}

@@ -1,6 +1,6 @@
 """Finding a project's jobs, newest first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,10 @@ class JobFilter:
     stain: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     updated_after: float | None = None
+    model: str | None = None
+    """NAME@VERSION, or NAME for all its versions."""
+    text: str | None = None
+    """Part of an accession or a slide's label, in any letter case."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,18 @@ def page(
         filters.append(
             _Filter(labelled.filter_by(project=project), labelled.filter_by(job_id=job.id).exists())
         )
+    if wanted.text:
+        holds = select(labels.c.job_id).where(
+            labels.c.name == "search", labels.c.value.contains(wanted.text.casefold(), autoescape=True)
+        )
+        filters.append(_Filter(holds.filter_by(project=project), holds.filter_by(job_id=job.id).exists()))
+    if wanted.model is not None:
+        used = [
+            each
+            for each in _models(tx, project)
+            if wanted.model.casefold() in (each.casefold(), each.casefold().partition("@")[0])
+        ]
+        filters.append(_Filter(ours.where(job.model.in_(used)), _unindexed(tx, job.model).in_(used)))
     if wanted.statuses:
         filters.append(
             _Filter(
@@ -73,6 +89,15 @@ def page(
     if cursor:
         query = query.where(order < cursor)
     return tx.many(JobRecord, query.order_by(order.desc()).limit(limit))
+
+
+def _models(tx: Transaction, project: str) -> Iterator[str]:
+    """Those that the project's jobs have used, by one step through the index for each."""
+    model = ""
+    while model := tx.value(
+        select(func.min(jobs.c.model)).where(jobs.c.project == project, jobs.c.model > model)
+    ):
+        yield model
 
 
 def _unindexed(tx: Transaction, column: ColumnElement[Any]) -> ColumnElement[Any]:

@@ -5,20 +5,20 @@ names it, so work may be done twice but is committed once.
 """
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, case, exists, func, select, update
 
 from polystain_models.errors import PolystainError
-from polystain_service.jobs import jobs
+from polystain_service.jobs import jobs, workers
 from polystain_service.settings import Settings
 from polystain_service.store import garbage, tables
 from polystain_service.store.backends import Backends
 from polystain_service.store.database import Transaction
 from polystain_service.store.records import JobRecord, TaskKind, TaskRecord
-from polystain_service.store.tables import UNFINISHED, tasks
+from polystain_service.store.tables import UNFINISHED, declines, tasks, turns
 
 log = logging.getLogger(__name__)
 
@@ -64,44 +64,60 @@ def count_ready(tx: Transaction) -> int:
 
 
 def claim(
-    backends: Backends, worker: str, model_hashes: Collection[str], only_job: str | None = None
-) -> tuple[Claim, JobRecord] | None:
-    """The next task and its job, among the jobs whose pinned model this worker has. With `only_job`, nothing
-    unless it is that job's turn."""
-    job_table = tables.jobs
+    backends: Backends,
+    worker: str,
+    model_hashes: Collection[str],
+    fits: Callable[[TaskRecord, JobRecord, float], bool] = lambda task, job, waited_seconds: True,
+) -> tuple[TaskRecord, JobRecord] | None:
+    """The next task and its job, among the jobs whose pinned model this worker has; nothing unless that one `fits`.
+
+    Projects take turns, task by task. Priority and then age order a project's own jobs.
+    """
     while True:
         with backends.database.read() as tx:
-            job_id = tx.value(
-                select(job_table.c.id)
-                .where(job_table.c.status.in_(UNFINISHED), job_table.c.model_sha256.in_(model_hashes))
-                .where(exists().where(tasks.c.job_id == job_table.c.id, _ready(tx)))
-                .order_by(job_table.c.priority.desc(), job_table.c.id)
-                .limit(1)
-            )
-        if job_id is None or only_job not in (None, job_id):
+            job_id = _next_job(tx, worker, model_hashes)
+        if job_id is None:
             return None
         with backends.database.write() as tx:
             job = jobs.lock(tx, job_id)
             # The heaviest part first, so that the workers of one slide finish together.
-            order = (tasks.c.work.desc(), tasks.c.number)
-            task = tx.find(
-                TaskRecord,
-                select(tasks).where(tasks.c.job_id == job_id, _ready(tx)).order_by(*order).limit(1),
-            )
+            ready = select(tasks).where(tasks.c.job_id == job_id, _ready(tx))
+            task = tx.find(TaskRecord, ready.order_by(tasks.c.work.desc(), tasks.c.number).limit(1))
             if job is None or task is None:
                 continue  # another worker was quicker
-            tx.run(
-                update(tasks)
-                .filter_by(job_id=job_id, kind=task.kind, number=task.number)
-                .values(
-                    state="running",
-                    attempt=task.attempt + 1,
-                    worker=worker,
-                    due_at=tx.now + backends.settings.lease_seconds,
-                )
-            )
+            if not fits(task, job, tx.now - task.due_at):
+                return None
+            lease = {
+                "attempt": task.attempt + 1,
+                "worker": worker,
+                "due_at": tx.now + backends.settings.lease_seconds,
+            }
+            this = update(tasks).filter_by(job_id=job_id, kind=task.kind, number=task.number)
+            taken = tx.one(TaskRecord, this.values(state="running", **lease).returning(tasks))
             jobs.change(tx, job, status="running", stage=STAGES[task.kind])
-            return Claim(job_id, task.kind, task.number, task.attempt + 1), job
+            tx.upsert(turns, {"project": job.project, "at": tx.now}, replace=("at",))
+            return taken, job
+
+
+def _next_job(tx: Transaction, worker: str, model_hashes: Collection[str]) -> str | None:
+    job, project = tables.jobs.c, tables.projects.c.name
+    first_of_project = (
+        select(job.id)
+        .where(job.project == project, job.finished_at.is_(None), job.model_sha256.in_(model_hashes))
+        .where(exists().where(tasks.c.job_id == job.id, _ready(tx)))
+        .where(
+            ~exists().where(
+                declines.c.job_id == job.id, declines.c.worker == worker, declines.c.until > tx.now
+            )
+        )
+        .order_by(job.priority.desc(), job.id)
+        .limit(1)
+    )
+    firsts = select(first_of_project.scalar_subquery(), turns.c.at).outerjoin_from(
+        tables.projects, turns, turns.c.project == project
+    )
+    waiting = [(served_at or 0, job_id) for job_id, served_at in tx.all(firsts) if job_id]
+    return min(waiting)[1] if waiting else None
 
 
 def renew(tx: Transaction, claim: Claim, share: float, seconds: float, settings: Settings) -> bool:
@@ -134,14 +150,15 @@ def hand_back(
     fault: PolystainError | None = None,
     pause_seconds: float = 0,
     tries: int = TRIES,
-) -> None:
-    """Queue the task again. A `fault` counts against it, and on the last try ends the job."""
+) -> bool:
+    """Queue the task again, if the claim still holds. A `fault` counts against it, and on the last try ends the job."""
     failures = tasks.c.failures + int(fault is not None)
     job, task = _change(tx, claim, state="queued", due_at=tx.now + pause_seconds, failures=failures)
     if job and task:
         _discard_output(tx, claim, job)
         if fault and task.failures >= tries:
             jobs.end(tx, job, "failed", settings, fault)
+    return task is not None
 
 
 def hand_back_all(backends: Backends, worker: str, fault: PolystainError | None) -> None:
@@ -151,6 +168,7 @@ def hand_back_all(backends: Backends, worker: str, fault: PolystainError | None)
             TaskRecord, select(tasks).filter_by(state="running", worker=worker).order_by(tasks.c.job_id)
         ):
             hand_back(tx, Claim.of(task), backends.settings, fault)
+        workers.leave(tx, worker)
 
 
 def lapsed(tx: Transaction) -> list[Claim]:

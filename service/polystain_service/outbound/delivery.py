@@ -21,24 +21,23 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 DEADLINE_SECONDS = 15
 """For a whole try. httpx's own timeouts restart with each byte, so a slow reply would outlast them."""
-AT_ONCE = 64
-AT_ONCE_PER_PROJECT = 8
-"""So that one project's dead receiver does not delay another's events."""
+AT_ONCE, AT_ONCE_PER_PROJECT, AT_ONCE_PER_RECEIVER = 128, 48, 8
+"""So that a dead receiver delays no other's events, in its own project or in any other."""
 
 
 async def deliver_forever(backends: Backends) -> None:
-    sending: dict[asyncio.Task[None], str] = {}
+    sending: dict[asyncio.Task[None], WebhookRecord] = {}
     while True:
         taken = []
         try:
-            taken = await asyncio.to_thread(_take_due, backends, Counter(sending.values()))
+            taken = await asyncio.to_thread(_take_due, backends, list(sending.values()))
         except PolystainError:
             pass  # housekeeping reports the outage
         except Exception:
             log.exception("the outbox could not be read")
         for event, secret in taken:
             task = asyncio.create_task(_deliver(backends, event, secret))
-            sending[task] = event.project
+            sending[task] = event
             task.add_done_callback(sending.pop)
         if sending:
             await asyncio.wait(set(sending), timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
@@ -46,18 +45,29 @@ async def deliver_forever(backends: Backends) -> None:
             await asyncio.sleep(POLL_SECONDS)
 
 
-def _take_due(backends: Backends, busy: Counter[str]) -> list[tuple[WebhookRecord, str]]:
-    full = [project for project, count in busy.items() if count >= AT_ONCE_PER_PROJECT]
+def _take_due(backends: Backends, sending: list[WebhookRecord]) -> list[tuple[WebhookRecord, str]]:
+    of_project, of_receiver = (
+        Counter(each.project for each in sending),
+        Counter(each.receiver for each in sending),
+    )
     with backends.database.read() as tx:
-        events = webhooks.due(tx, AT_ONCE - busy.total(), full)
+        events = webhooks.due(
+            tx,
+            AT_ONCE - len(sending),
+            [project for project, count in of_project.items() if count >= AT_ONCE_PER_PROJECT],
+            [receiver for receiver, count in of_receiver.items() if count >= AT_ONCE_PER_RECEIVER],
+        )
     taken = []
     if events:
         with backends.database.write() as tx:
             for event in events:
-                if busy[event.project] < AT_ONCE_PER_PROJECT and webhooks.take(
-                    tx, event, DEADLINE_SECONDS + 5
-                ):
-                    busy[event.project] += 1
+                free = (
+                    of_project[event.project] < AT_ONCE_PER_PROJECT
+                    and of_receiver[event.receiver] < AT_ONCE_PER_RECEIVER
+                )
+                if free and webhooks.take(tx, event, DEADLINE_SECONDS + 5):
+                    of_project[event.project] += 1
+                    of_receiver[event.receiver] += 1
                     taken.append((event, projects.get(tx, event.project, backends.settings).webhook_secret))
     return taken
 

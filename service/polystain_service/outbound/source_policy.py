@@ -8,12 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from polystain_models.errors import PolystainError
 from polystain_service.outbound import addresses
 from polystain_service.outbound.addresses import Resolver, Rule, Target, refusal
 from polystain_service.settings import Settings
 
 _NOT_LISTED = "it is not among this project's sources; the operator lists them (POLYSTAIN_SOURCE_ALLOW)"
 _OWN = "it leads to this service's own storage"
+
+
+class SourceUnreachable(PolystainError):
+    """The caller's own server failed. That may pass, so it is tried a few times."""
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ import httpx
 from botocore.exceptions import BotoCoreError, ClientError
 
 from polystain.slides import packing
-from polystain_models.errors import PolystainError
 from polystain_service.outbound import addresses
-from polystain_service.outbound.source_policy import S3Object, SourcePolicy
+from polystain_service.outbound.source_policy import S3Object, SourcePolicy, SourceUnreachable
 from polystain_service.store import s3
 from polystain_service.store.storage import CHUNK_BYTES, Pulse
 
@@ -74,5 +73,5 @@ def _from_http(source: addresses.Target, ca_file: Path | None) -> Iterator[bytes
     raise _unreachable(cause)
 
 
-def _unreachable(cause: str | None) -> PolystainError:
-    return PolystainError("source_unreachable", f"the source_url could not be read ({cause})")
+def _unreachable(cause: str | None) -> SourceUnreachable:
+    return SourceUnreachable("source_unreachable", f"the source_url could not be read ({cause})")

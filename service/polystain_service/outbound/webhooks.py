@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 from sqlalchemy import delete, exists, insert, select, update
 
@@ -16,6 +17,7 @@ LONGEST_PAUSE_SECONDS = 3600
 def announce(tx: Transaction, job: JobRecord, status: str) -> None:
     if job.webhook_url:
         event = {"job_id": job.id, "project": job.project, "url": job.webhook_url, "job_status": status}
+        event["receiver"] = urlsplit(job.webhook_url).netloc.rpartition("@")[2].casefold()
         tx.run(
             insert(webhooks).values(
                 id=tx.new_id("msg"), state="pending", created_at=tx.now, due_at=tx.now, **event
@@ -23,7 +25,9 @@ def announce(tx: Transaction, job: JobRecord, status: str) -> None:
         )
 
 
-def due(tx: Transaction, limit: int, skipped_projects: Sequence[str]) -> Sequence[WebhookRecord]:
+def due(
+    tx: Transaction, limit: int, skipped_projects: Sequence[str], skipped_receivers: Sequence[str] = ()
+) -> Sequence[WebhookRecord]:
     """A job's last event waits for the first try of `job.running`, so a healthy receiver gets them in order."""
     start = webhooks.alias()
     start_untried = exists().where(
@@ -33,7 +37,10 @@ def due(tx: Transaction, limit: int, skipped_projects: Sequence[str]) -> Sequenc
         start.c.attempts == 0,
     )
     query = select(webhooks).where(
-        webhooks.c.due_at <= tx.now, webhooks.c.project.not_in(skipped_projects), ~start_untried
+        webhooks.c.due_at <= tx.now,
+        webhooks.c.project.not_in(skipped_projects),
+        webhooks.c.receiver.not_in(skipped_receivers),
+        ~start_untried,
     )
     return tx.many(WebhookRecord, query.order_by(webhooks.c.attempts, webhooks.c.due_at).limit(limit))
 

@@ -64,7 +64,9 @@ def create(backends: Backends, caller: Caller, design: Design, images: Path) -> 
     with backends.database.write() as tx:
         garbage.keep(tx, prefix(study_id))
         audit.record(tx, caller, "create", study_id)
-        row = insert(studies).values(id=study_id, project=caller.project, created_at=tx.now, **dict(design))
+        row = insert(studies).values(
+            id=study_id, project=caller.project, created_at=tx.now, used_at=tx.now, **dict(design)
+        )
         return tx.one(StudyRecord, row.returning(studies))
 
 
@@ -155,3 +157,15 @@ def summarise(tx: Transaction, study: StudyRecord, finished: Sequence[SittingRec
         mean = round(points / total, 2) if total else None
         summaries.append(SourceSummary(source=source, ratings=total, mean=mean, counts=tuple(each)))
     return summaries
+
+
+def expire_pictures(backends: Backends) -> None:
+    """Those of the studies that nobody has rated for the retention period. Their scores stay."""
+    with backends.database.read() as tx:
+        unused = studies.c.used_at < tx.now - backends.settings.retention_seconds
+        found = tx.many(StudyRecord, select(studies).where(unused).limit(100))
+    for study in found:
+        with backends.database.write() as tx:
+            if tx.run(update(studies).where(studies.c.id == study.id, unused).values(used_at=None)).rowcount:
+                garbage.discard(tx, prefix(study.id))
+                audit.record(tx, Caller(study.project, audit.RETENTION), "delete", study.id, "pictures")

@@ -9,7 +9,7 @@ from sqlalchemy import delete, exists, insert, select
 
 from polystain.slides.info import SlideInfo
 from polystain.slides.probe import probe
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage, PolystainError
 from polystain_service.accounts import audit, projects
 from polystain_service.accounts.projects import Caller
 from polystain_service.settings import Settings
@@ -53,7 +53,7 @@ def storing(backends: Backends, file: SlideFile, pulse: Pulse | None = None) -> 
         backends.storage.put(key(slide_id), file.path, pulse)
         yield slide_id
     finally:
-        with suppress(PolystainError):  # in an outage, the reservation runs out instead
+        with suppress(Outage):  # in an outage, the reservation runs out instead
             with backends.database.write() as tx:
                 garbage.release(tx, prefix(slide_id))
             garbage.sweep(backends, [prefix(slide_id)])

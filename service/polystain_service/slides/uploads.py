@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, func, insert, select, update
 
 from polystain_models.errors import PolystainError
 from polystain_service.accounts import audit, projects
@@ -36,6 +36,16 @@ def begin(
     same = {"project": caller.project, "bytes": size_bytes, "sha256": sha256, "keep": keep}
     if sha256 and (earlier := tx.find(UploadRecord, select(uploads).filter_by(**same))):
         return earlier
+    if (
+        tx.value(
+            select(func.count()).where(uploads.c.project == caller.project, uploads.c.slide_id.is_(None))
+        )
+        >= settings.max_open_uploads
+    ):
+        raise PolystainError(
+            "too_many_requests",
+            f"this project has {settings.max_open_uploads} unfinished uploads; complete or delete some",
+        )
     upload_id = tx.new_id("upl")
     audit.record(tx, caller, "create", upload_id)
     expires_at = tx.now + settings.abandoned_seconds

@@ -1,20 +1,24 @@
 """What the gateway and the workers stand on, opened from the settings."""
 
 import logging
-import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from polystain_models.errors import PolystainError
+import tenacity
+
+from polystain_models.errors import Outage, PolystainError
 from polystain_service.settings import Settings
 from polystain_service.store.database import Database
 from polystain_service.store.folder import FolderStorage
-from polystain_service.store.storage import Storage
+from polystain_service.store.storage import Storage, StorageFull
 
 log = logging.getLogger(__name__)
 
-OUTAGES = ("not_ready", "storage_unavailable")
-"""The error codes that say nothing about a job: it is tried again for as long as they last."""
+Result = TypeVar("Result")
+START_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -27,20 +31,34 @@ class Backends:
     def open(cls, settings: Settings) -> "Backends":
         return cls(settings, Database(settings.database), open_storage(settings.storage))
 
-    def prepare(self, patience_seconds: float = 60) -> None:
-        """Migrate the database and check the storage, waiting for servers that are starting too."""
-        deadline = time.monotonic() + patience_seconds
-        while True:
-            try:
-                self.database.migrate()
-                self.storage.check()
-                return
-            except PolystainError as error:
-                if error.code not in OUTAGES or time.monotonic() > deadline:
-                    raise
-                # The driver's words name a wrong host or password, and no slide is involved yet.
-                log.warning("waiting: %s: %s", error.detail, error.__cause__)
-                time.sleep(1)
+    def migrate(self) -> None:
+        def quote(
+            error: Outage,
+        ) -> bool:  # the driver's words name a wrong host or password, and no slide yet
+            log.warning("the database says: %s", error.__cause__)
+            return True
+
+        outlasting(self.database.migrate, START_SECONDS, quote)
+
+    def prepare(self) -> None:
+        """Migrate the database and prove the storage, waiting for servers that are starting too."""
+        self.migrate()
+        with suppress(StorageFull):  # only a service that runs can delete jobs
+            outlasting(self.storage.check, START_SECONDS, lambda error: not isinstance(error, StorageFull))
+
+
+def outlasting(
+    work: Callable[[], Result], seconds: float, waiting: Callable[[Outage], bool] = lambda error: True
+) -> Result:
+    """Try each second through an outage of up to `seconds`, for as long as `waiting` says so."""
+
+    def passes(error: BaseException) -> bool:
+        if isinstance(error, Outage):
+            log.warning("waiting: %s", error.detail)
+        return isinstance(error, Outage) and waiting(error)
+
+    retry, stop = tenacity.retry_if_exception(passes), tenacity.stop_after_delay(seconds)
+    return tenacity.Retrying(retry=retry, stop=stop, wait=tenacity.wait_fixed(1), reraise=True)(work)
 
 
 def open_storage(url: str) -> Storage:

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, CursorResult, Executable, Table, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage, PolystainError
+from polystain_service.room import Ballast
 
 Record = TypeVar("Record")
 
@@ -85,10 +86,19 @@ class Database:
             Path(url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.engine = create_engine(url, connect_args={"timeout": 30}, **common)
             event.listen(self.engine, "connect", _set_up_sqlite)
+            ballast = Ballast(Path(f"{url.database}-room"))
+            event.listen(self.engine, "do_connect", lambda *_: ballast.trim())
+            event.listen(self.engine, "checkout", lambda *_: ballast.trim())
         else:
             self.engine = create_engine(
                 url.set(drivername="postgresql+psycopg"),
-                connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 10},
+                # No prepared statements: PgBouncer before 1.21 can't carry them from one transaction to the next.
+                connect_args={
+                    "connect_timeout": 5,
+                    "tcp_user_timeout": 30_000,
+                    "keepalives_idle": 10,
+                    "prepare_threshold": None,
+                },
                 pool_pre_ping=True,
                 **common,
             )
@@ -118,10 +128,9 @@ class Database:
                 yield Transaction(connection, now)
                 connection.commit()
         except (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError) as error:
-            cause = type(getattr(error, "orig", error)).__name__
-            raise PolystainError(
-                "not_ready", f"the database is not available ({cause}); try again"
-            ) from error
+            original = getattr(error, "orig", error)
+            cause = getattr(original, "sqlite_errorname", type(original).__name__)
+            raise Outage("not_ready", f"the database is not available ({cause}); try again") from error
 
     def check(self) -> None:
         with self.read() as tx:

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from polystain_service.store.storage import CHUNK_BYTES, Pulse, unavailable
+from polystain_models.errors import Outage
+from polystain_service.room import has_room
+from polystain_service.store.storage import CHUNK_BYTES, Pulse, StorageFull, prove, unavailable
 
 
 class FolderStorage:
@@ -21,14 +23,23 @@ class FolderStorage:
         target = self.root / key
         partial = target.with_name(f".{secrets.token_hex(8)}")
         with _outages():
+            self._require_room(0)
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
-                partial.hardlink_to(path)
-            except OSError:  # another file system, or one without links
-                shutil.copyfile(path, partial)
-            _sync(partial)
-            partial.replace(target)
+                try:
+                    partial.hardlink_to(path)
+                except OSError:  # another file system, or one without links
+                    self._require_room(path.stat().st_size)
+                    shutil.copyfile(path, partial)
+                _sync(partial)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
             _sync(target.parent)
+
+    def _require_room(self, more_bytes: int) -> None:
+        if not has_room(self.root, more_bytes):
+            raise unavailable("its disk is full; delete jobs or add space", StorageFull)
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         file = (self.root / key).open("rb")
@@ -51,8 +62,7 @@ class FolderStorage:
             shutil.rmtree(folder)
 
     def check(self) -> None:
-        if not os.access(self.root, os.W_OK):
-            raise unavailable("its folder cannot be written")
+        prove(self)
 
 
 def _sync(path: Path) -> None:
@@ -68,4 +78,6 @@ def _outages() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise unavailable(errno.errorcode.get(error.errno or 0)) from error
+        raise unavailable(
+            error.strerror, StorageFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Outage
+        ) from error

@@ -4,16 +4,18 @@ Storage has no transactions, so the intent to delete is a row, committed with th
 Nothing is ever deleted for being unknown to the database: a restored backup must not cost newer objects.
 """
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 
 from sqlalchemy import delete, select, update
 
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage
 from polystain_service.store.backends import Backends
 from polystain_service.store.database import Transaction
 from polystain_service.store.storage import unavailable
 from polystain_service.store.tables import garbage
+
+log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 10
 SECOND_SWEEP_SECONDS = 3600
@@ -39,10 +41,14 @@ def release(tx: Transaction, prefix: str) -> None:
     tx.run(update(garbage).where(garbage.c.prefix == prefix).values(state="due", due_at=tx.now))
 
 
-def sweep_now(backends: Backends, prefixes: Sequence[str]) -> None:
-    """So that a deletion is complete when it is acknowledged. After an outage, housekeeping makes up for it."""
-    with suppress(PolystainError):
+def sweep_now(backends: Backends, prefixes: Sequence[str]) -> bool:
+    """Whether they are gone now. If not, housekeeping goes on trying, and the log and the metrics say so."""
+    try:
         sweep(backends, prefixes)
+    except Outage as error:
+        log.error("a deletion is not complete, and will be tried again: %s", error.detail)
+        return False
+    return True
 
 
 def sweep(backends: Backends, only: Sequence[str] | None = None) -> int:

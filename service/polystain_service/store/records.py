@@ -53,6 +53,25 @@ class TaskRecord:
 
 
 @dataclass(frozen=True)
+class WorkerRecord:
+    name: str
+    models: list[str]
+    fault_code: str | None
+    fault_detail: str | None
+    seen_at: float
+
+
+@dataclass(frozen=True)
+class DeclineRecord:
+    job_id: str
+    worker: str
+    times: int
+    fault_code: str
+    fault_detail: str
+    until: float
+
+
+@dataclass(frozen=True)
 class SlideRecord:
     id: str
     project: str
@@ -90,6 +109,7 @@ class WebhookRecord:
     job_id: str
     project: str
     url: str
+    receiver: str
     job_status: Status
     state: Literal["pending", "delivered", "failed"]
     attempts: int
@@ -123,6 +143,7 @@ class NoteRecord:
     id: str
     job_id: str
     note: dict[str, Any]
+    idempotency_sha256: str | None
     created_at: float
 
 
@@ -134,6 +155,8 @@ class StudyRecord:
     stain: str
     sources: list[str]
     patches: list[str]
+    side_by_side: bool
+    used_at: float | None
     created_at: float
 
 
@@ -143,6 +166,7 @@ class SittingRecord:
     study_id: str
     rater: str
     orders: list[list[int]]
+    cases: list[int] | None
     created_at: float
     finished_at: float | None
 

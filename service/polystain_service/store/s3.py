@@ -1,7 +1,7 @@
 """Object storage on S3. boto3's own variables give the endpoint, the region and the credentials."""
 
-import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from polystain_service.store.storage import CHUNK_BYTES, Pulse, unavailable
+from polystain_service.store.storage import CHUNK_BYTES, Pulse, prove, sha256_of, unavailable
 
-_TRANSFER = TransferConfig(multipart_threshold=32 * 2**20, multipart_chunksize=32 * 2**20, max_concurrency=4)
+_TRANSFER = TransferConfig(
+    multipart_threshold=32 * 2**20, multipart_chunksize=32 * 2**20, max_concurrency=4, max_io_queue=32
+)
 
 
 def connect() -> Any:
@@ -60,33 +62,28 @@ class S3Storage:
         return chunks()
 
     def fetch(self, key: str, spare: Path, sha256: str, pulse: Pulse) -> Path:
-        digest = hashlib.sha256()
-        with spare.open("wb") as file:
-            for chunk in self.read(key):
-                file.write(chunk)
-                digest.update(chunk)
-                pulse()
-        if digest.hexdigest() != sha256:
+        """Over several connections, each of which boto3 takes up again if it drops."""
+        with _outages(), spare.open("wb") as file:
+            self._client.download_fileobj(
+                self._bucket, self._prefix + key, file, Config=_TRANSFER, Callback=lambda _bytes: pulse()
+            )
+        if sha256_of(spare) != sha256:
             raise OSError(f"{key} differs from what was stored")
         return spare
 
     def delete(self, prefix: str) -> None:
+        """Object by object, since some stores refuse the checksum that boto3 sends with a list of them."""
         where = {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
-        with _outages():
+        with _outages(), ThreadPoolExecutor(8) as pool:
+            for page in self._client.get_paginator("list_objects_v2").paginate(**where):
+                keys = [each["Key"] for each in page.get("Contents", [])]
+                list(pool.map(lambda key: self._client.delete_object(Bucket=self._bucket, Key=key), keys))
             for page in self._client.get_paginator("list_multipart_uploads").paginate(**where):
                 for upload in page.get("Uploads", []):
                     with suppress(self._client.exceptions.NoSuchUpload):
                         self._client.abort_multipart_upload(
                             Bucket=self._bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                         )
-            # A page holds at most 1,000 keys, which is also the most that one deletion takes.
-            for page in self._client.get_paginator("list_objects_v2").paginate(**where):
-                if keys := [{"Key": each["Key"]} for each in page.get("Contents", [])]:
-                    reply = self._client.delete_objects(
-                        Bucket=self._bucket, Delete={"Objects": keys, "Quiet": True}
-                    )
-                    if errors := reply.get("Errors"):
-                        raise unavailable(errors[0]["Code"])
 
     def check(self) -> None:
         """Also makes the bucket, which a new self-hosted S3 server lacks."""
@@ -99,16 +96,20 @@ class S3Storage:
                 self._client.create_bucket(
                     Bucket=self._bucket, **({} if region in ("us-east-1", "aws-global") else where)
                 )
+        prove(self)
 
 
 @contextmanager
 def _outages() -> Iterator[None]:
     try:
         yield
-    except ClientError as error:
-        code = error.response.get("Error", {}).get("Code")
-        if code == "NoSuchKey":
+    except (ClientError, BotoCoreError, Boto3Error) as error:
+        refusal = (
+            error if isinstance(error, ClientError) else error.__context__
+        )  # a failed upload wraps its cause
+        if not isinstance(refusal, ClientError):
+            raise unavailable(type(error).__name__) from error
+        code = refusal.response.get("Error", {}).get("Code")
+        if code in ("NoSuchKey", "404"):
             raise FileNotFoundError("the object is not in the bucket") from error
-        raise unavailable(code) from error
-    except (BotoCoreError, Boto3Error) as error:
-        raise unavailable(type(error).__name__) from error
+        raise unavailable(f"S3 answered {refusal.operation_name} with {code}") from error

@@ -1,14 +1,16 @@
 """Object storage: the interface that folder.py and s3.py implement.
 
-Keys are `slides/SLIDE/slide`, `uploads/UPLOAD/PART`, `work/JOB/PART` and `results/JOB/ATTEMPT/FILE`.
+Keys are `slides/SLIDE/slide`, `uploads/UPLOAD/PART`, `work/JOB/PART`, `results/JOB/ATTEMPT/FILE`,
+`studies/STUDY/IMAGE` and `checks/RANDOM/check`.
 """
 
 import hashlib
+import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from polystain_models.errors import PolystainError
+from polystain_models.errors import Outage
 
 CHUNK_BYTES = 2**20
 
@@ -32,7 +34,7 @@ class Storage(Protocol):
         """Remove everything under a prefix that ends in a slash, half-written objects included."""
 
     def check(self) -> None:
-        """Raise unless the storage answers."""
+        """Raise unless the storage lets the service write, read and delete."""
 
 
 def sha256_of(path: Path) -> str:
@@ -40,5 +42,25 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def unavailable(cause: object) -> PolystainError:
-    return PolystainError("storage_unavailable", f"the storage is not available ({cause}); try again")
+class StorageFull(Outage):
+    """What is stored can still be read and deleted."""
+
+
+def unavailable(cause: object, kind: type[Outage] = Outage) -> Outage:
+    return kind("storage_unavailable", f"the storage is not available ({cause}); try again")
+
+
+def prove(storage: Storage) -> None:
+    """Write, read and delete an object, as the service will."""
+    prefix, content = (
+        f"checks/{secrets.token_hex(8)}/",
+        Path(__file__).with_name("__init__.py"),
+    )  # needs no disk
+    storage.put(f"{prefix}check", content)
+    try:
+        if b"".join(storage.read(f"{prefix}check")) != content.read_bytes():
+            raise unavailable("it gives back other bytes than it was given")
+    except FileNotFoundError:
+        raise unavailable("it loses what it is given") from None
+    finally:
+        storage.delete(prefix)

@@ -12,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    true,
 )
 
 schema = MetaData()
@@ -110,7 +111,43 @@ jobs = Table(
     Index("jobs_by_status", "status", "project", "id"),
     Index("jobs_by_update", "project", "updated_at", "id"),
     Index("jobs_by_slide", "slide_id", "project", "id"),
+    Index("jobs_by_model", "project", "model", "id"),
     Index("jobs_by_idempotency", "idempotency_sha256", "project", unique=True),
+)
+
+Index(
+    "jobs_in_turn",
+    *(jobs.c.project, jobs.c.priority.desc(), jobs.c.id),
+    sqlite_where=jobs.c.finished_at.is_(None),
+    postgresql_where=jobs.c.finished_at.is_(None),
+)
+
+# When each project last had a task taken. The one that has waited longest is next.
+turns = Table(
+    "turns", schema, Column("project", Text, primary_key=True), Column("at", Double, nullable=False)
+)
+
+# Each worker process says here, every few seconds, how it is.
+workers = Table(
+    "workers",
+    schema,
+    Column("name", Text, primary_key=True),
+    Column("models", JSON, nullable=False),  # the hashes of the bundles that it has whole
+    Column("fault_code", Text),  # of what keeps it from all work
+    Column("fault_detail", Text),
+    Column("seen_at", Double, nullable=False),
+)
+
+# A job that a worker in good health could not do, such as one that is too large for its disk.
+declines = Table(
+    "declines",
+    schema,
+    Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True),
+    Column("worker", Text, primary_key=True),
+    Column("times", Integer, nullable=False),
+    Column("fault_code", Text, nullable=False),
+    Column("fault_detail", Text, nullable=False),
+    Column("until", Double, nullable=False),  # it leaves the job to others until then
 )
 
 # A job's metadata and stains once more, in a form that both databases can index.
@@ -158,6 +195,7 @@ webhooks = Table(
     Column("job_id", Text, nullable=False, index=True),
     Column("project", Text, nullable=False),
     Column("url", Text, nullable=False),
+    Column("receiver", Text, nullable=False, server_default=""),  # the URL's host and port
     Column("job_status", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("attempts", Integer, nullable=False, default=0),
@@ -193,6 +231,7 @@ notes = Table(
     Column("id", Text, primary_key=True),
     Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), nullable=False, index=True),
     Column("note", JSON, nullable=False),
+    Column("idempotency_sha256", Text),
     Column("created_at", Double, nullable=False),
 )
 
@@ -205,6 +244,10 @@ studies = Table(
     Column("stain", Text, nullable=False),
     Column("sources", JSON, nullable=False),  # names: the real stain's, then each model's
     Column("patches", JSON, nullable=False),  # each case's name in the dataset
+    Column(
+        "side_by_side", Boolean, nullable=False, server_default=true()
+    ),  # or each picture alone, with no H&E
+    Column("used_at", Double),  # its pictures expire from then on; null once they have
     Column("created_at", Double, nullable=False),
 )
 
@@ -215,7 +258,8 @@ sittings = Table(
     Column("id", Text, primary_key=True),
     Column("study_id", Text, ForeignKey("studies.id", ondelete="CASCADE"), nullable=False),
     Column("rater", Text, nullable=False),
-    Column("orders", JSON, nullable=False),  # for each case, the source at each position
+    Column("orders", JSON, nullable=False),  # for each step, the source at each position
+    Column("cases", JSON(none_as_null=True)),  # each step's case; null where they come in order
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
     Index("sittings_by_study", "study_id"),

@@ -12,7 +12,10 @@ app.kubernetes.io/component: {{ .role }}
 {{- $own := get $values .role }}
 {{- $settings := dict "POLYSTAIN_STORAGE_URL" $values.storageUrl }}
 {{- $resources := deepCopy $own.resources }}
+{{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" $own.scratch)) }}
 {{- if $own.gpu }}
+{{- /* GKE mounts the driver there, and leaves finding it to the image. */}}
+{{- $_ := set $settings "LD_LIBRARY_PATH" "/usr/local/nvidia/lib64" }}
 {{- $_ := set $settings "POLYSTAIN_DEVICE" "cuda" }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" 1)) }}
 {{- end }}

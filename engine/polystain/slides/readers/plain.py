@@ -4,6 +4,8 @@ These have no random access. At the first read libvips decodes the whole image, 
 if it is larger than 100 MB.
 """
 
+import errno
+import os
 import threading
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 from polystain.geometry import Region, Size
 from polystain.slides import limits
 from polystain.slides.readers.base import Level, SampleReader, Spacing, corrupt
+from polystain_models.errors import MachineFault
 
 TILE = Size(512, 512)
 
@@ -35,7 +38,7 @@ class PlainReader(SampleReader):
             raise corrupt(f"the {format.upper()} header is damaged") from None
         size = Size(image.width, image.height)
         limits.check_pixels(size, limits.MAX_UNTILED_PIXELS, "an image without tiles")
-        limits.check_backing(size, path.stat().st_size)
+        limits.check_backing(size, size, path.stat().st_size)
         self.levels = (Level(size, TILE),)
         self.spacing = Spacing(1000 / (image.xres or 1), 1000 / (image.yres or 1), "resolution-tag")
         if image.interpretation == "cmyk":
@@ -49,7 +52,11 @@ class PlainReader(SampleReader):
         try:
             with self._lock:
                 data = pyvips.Region.new(image).fetch(tile.x, tile.y, tile.width, tile.height)
-        except pyvips.Error:
+        except pyvips.Error as error:
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise MachineFault(
+                    "storage_unavailable", "there is no room to decode the image; free some, or set TMPDIR"
+                ) from None
             raise corrupt(f"the {self.format.upper()} image is cut off or damaged") from None
         samples = np.frombuffer(data, np.uint16 if image.format == "ushort" else np.uint8)
         return samples.reshape(tile.height, tile.width, image.bands)

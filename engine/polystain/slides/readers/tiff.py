@@ -35,7 +35,9 @@ def open_page(path: Path, index: int) -> Reader:
         )
         others = list(takewhile(lambda page: page.shape != base.shape or page.is_reduced, later))
         pages = tiff_header.pyramid_pages(base, others)
-        limits.check_backing(tiff_header.page_size(base), tiff.filehandle.size)
+        limits.check_backing(
+            tiff_header.page_size(base), tiff_header.page_size(pages[-1][0]), tiff.filehandle.size
+        )
         _check_samples(base)
         if base.is_svs and any(0 in page.databytecounts for page, _ in pages[1:]):
             # Some Aperio scanners leave holes in reduced levels, which OpenSlide fills from finer ones.
