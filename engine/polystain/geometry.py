@@ -25,9 +25,13 @@ class Size:
 @dataclass(frozen=True)
 class Region:
     x: int
+    """Its left edge."""
     y: int
+    """Its top edge."""
     width: int
+    """In pixels."""
     height: int
+    """In pixels."""
 
     @property
     def right(self) -> int:

@@ -57,7 +57,9 @@ def make_plan(
             "no_tissue", "only glass was found; check the slide, or the region if one was given"
         )
     if sample.scale != 1:
-        limits = limits.model_copy(update={"wrong_scale": wrong_scale(slide.require_mpp(), sample.scale)})
+        limits = limits.model_copy(
+            update={"wrong_scale": wrong_scale(slide.require_mpp(), sample.scale, manifest.mpp)}
+        )
     qc, reports = limits.verdicts(sample.tally, found.tissue_mm2, sample.margin)
     delivered = [stain for stain, report in zip(stains, reports, strict=True) if not report.withheld]
 

@@ -18,12 +18,16 @@ Cause = Literal["tissue", "colour", "scale", "qc"]
 
 class Software(Written):
     name: str
+    """Always `polystain`."""
     version: str
+    """The release that made the result."""
 
 
 class ModelReport(Written):
     name: str
+    """The bundle's."""
     version: str
+    """The bundle's."""
     sha256: str
     """Identifies every weight and threshold."""
     trained: bool
@@ -60,13 +64,16 @@ class QcReport(Written):
     reasons: tuple[str, ...]
     """Each fault, and what to do about it."""
     deviation: DeviationReport | None = None
+    """Null for a model without input QC."""
     lamp_rgb: tuple[int, int, int] | None = None
     """The colour of the glass, where the slide was corrected for it."""
 
 
 class StainReport(Written):
     name: str
+    """As the model spells it."""
     kind: StainKind
+    """An antibody's stain is drawn as DAB, and has a positive area."""
     verdict: Literal["ok", "unfamiliar", "unchecked"]
     """`unfamiliar`: don't trust it on this slide. `unchecked`: its model has no way to tell."""
     withheld: bool
@@ -89,11 +96,15 @@ class StainReport(Written):
 
 class FileReport(Written):
     name: str
+    """Never derived from the slide's name."""
     kind: FileKind
+    """What it shows."""
     stain: str | None
     """Null for a file about the H&E, or about all stains."""
     bytes: int
+    """Its size."""
     sha256: str
+    """Of its content."""
     mpp: float | None
     """Its µm/px, if it is an image of the slide."""
 
@@ -106,15 +117,21 @@ class Report(Written):
     created_at: datetime | None = None
     """When the result was made."""
     model: ModelReport
+    """What made the stains."""
     options: dict[str, Any] | None = None
     """What was asked for."""
     slide: SlideInfo
+    """What they were made from."""
     region: Region | None = None
     """The part of the slide that was stained, in its full-resolution pixels. Null for all of it."""
     tiling: TilingReport
+    """How the windows were blended."""
     qc: QcReport
+    """The verdict on the H&E."""
     stains: tuple[StainReport, ...]
+    """The verdict on each stain that was asked for."""
     files: tuple[FileReport, ...]
+    """All but this report."""
     seconds: dict[str, float]
     """What each step took."""
 

@@ -83,7 +83,7 @@ def screen(
     if (
         half.tally.tissue < ENOUGH_CELLS
         or half.tally.unreadable
-        or half.scale != 1
+        or summed(2 * looks).scale != 1
         or limits.passed_by(half.tally)
     ):
         looks += lanes.map(look, tiles[1::2])

@@ -77,11 +77,12 @@ class Stainer:
         *,
         progress: Progress = lambda stage, share: None,
         cancel: Callable[[], bool] = lambda: False,
+        with_he: bool = False,
         **fields: Any,
     ) -> Report:
         """Stain a slide into the folder `out`, in the stages `qc`, `staining` and `writing`. `fields` are those of
-        `StainOptions`. Once `cancel` returns true, it raises `canceled`. Any error leaves `out` as it was, but
-        `qc_rejected`, which leaves the report and the QC map."""
+        `StainOptions`. `with_he` also writes the H&E, for the viewer. Once `cancel` returns true, it raises
+        `canceled`. Any error leaves `out` as it was, but `qc_rejected`, which leaves the report and the QC map."""
         started = time.monotonic()
         options = StainOptions.parse({"stains": stains} | fields)
         self.bundle.manifest.select(options.stains)
@@ -95,7 +96,7 @@ class Stainer:
             return tick
 
         with open_slide(Path(slide), options.mpp, options.scene) as opened, draft_folder(Path(out)) as draft:
-            plan = self.plan(opened, options, tick=report_on("qc", 0, _QC_SHARE))
+            plan = self.plan(opened, options, with_he, report_on("qc", 0, _QC_SHARE))
             with tempfile.TemporaryDirectory(dir=draft) as scratch:
                 files = [Path(scratch) / str(index) for index in range(len(plan.parts))]
                 self._stain_parts(
@@ -115,6 +116,7 @@ class Stainer:
         out: str | Path,
         *,
         again: bool = False,
+        with_he: bool = False,
         tell: Callable[[str], None] = lambda line: None,
         **fields: Any,
     ) -> list[Outcome]:
@@ -124,7 +126,7 @@ class Stainer:
         entries = list_entries([Path(each) for each in inputs], options, Path(out))
 
         def make(entry: Entry, folder: Path) -> None:
-            self.stain(entry.slide, out=folder, **dict(entry.options))
+            self.stain(entry.slide, out=folder, with_he=with_he, **dict(entry.options))
 
         return run_cohort(entries, names, self.bundle.sha256, Path(out), make, again, tell)
 

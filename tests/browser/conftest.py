@@ -1,19 +1,50 @@
 import json
+import shutil
 
 import cv2
+import numpy as np
 import pytest
 
 from polystain.geometry import Region
 from polystain.slides.open import open_slide
 from polystain.slides.view import View
+from polystain_models.weights import untrained_bundle
 from tests.browser.chromium import chromium
-from tests.data import DEMO_SLIDE
+from tests.data import DEMO_SLIDE, ROOT
 from tests.service.harness import Service
+from tests.service.slides import tissue, write_slide
+
+EIGHT_STAINS = ["AE1/AE3", "α-SMA", "May-Grünwald-Giemsa", "Ki67", "CD3", "CD20", "Masson trichrome", "PAS"]
 
 
 @pytest.fixture(scope="module")
-def service(tmp_path_factory, small_bundle):
-    with Service(tmp_path_factory.mktemp("service"), small_bundle.parent) as running:
+def slides(tmp_path_factory):
+    """Three small ones that differ."""
+    folder = tmp_path_factory.mktemp("slides")
+    return [write_slide(folder / f"scan{x}.tif", x) for x in (800, 900, 1000)]
+
+
+@pytest.fixture(scope="module")
+def not_he(tmp_path_factory):
+    """Tissue in green and brown, at 0.5 µm/px."""
+    path = tmp_path_factory.mktemp("slides") / "other.png"
+    cv2.imwrite(str(path), tissue(768)[..., [1, 0, 2]])
+    return path
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory, small_bundle):
+    """Besides `small`: `many`, with eight stains, and atlas@3, which doesn't know skin."""
+    folder = tmp_path_factory.mktemp("models")
+    shutil.copytree(small_bundle, folder / "small")
+    shutil.copytree(ROOT / "tests" / "released" / "atlas-3", folder / "atlas-3")
+    untrained_bundle(folder / "many", "many", "compact", EIGHT_STAINS)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, models):
+    with Service(tmp_path_factory.mktemp("service"), models) as running:
         yield running
 
 
@@ -46,8 +77,18 @@ def dataset(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def study(service, dataset):
-    options = ("--model", "small", "--mpp", 1, "--cases", 2, "--url", service.url, "--json")
+    options = ("--model", "small", "--mpp", 1, "--cases", 2, "--json")
     return json.loads(service.cli("rating", "create", dataset, *options).stdout)
+
+
+@pytest.fixture(scope="module")
+def serial_study(service, dataset, tmp_path_factory):
+    """Its real stain lies a few cells away from the H&E, as on a consecutive section."""
+    folder = shutil.copytree(dataset, tmp_path_factory.mktemp("serial") / "A")
+    for path in (folder / "valB").iterdir():
+        cv2.imwrite(str(path), np.roll(cv2.imread(str(path)), 15, 0))
+    options = ("--model", "small", "--mpp", 1, "--cases", 2, "--name", "Serial sections", "--json")
+    return json.loads(service.cli("rating", "create", folder, *options).stdout)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +100,7 @@ def browser():
 @pytest.fixture
 def page(browser, service):
     """Fails its test on any console error or request to another host. A test that provokes a refusal says so
-    by setting `page.refusals` to the statuses that it expects."""
+    by setting `page.refusals` to the statuses, or the words of the errors, that it expects."""
     context = browser.new_context(viewport={"width": 1280, "height": 800}, base_url=service.url)
     page = context.new_page()
     page.refusals = ()
@@ -69,5 +110,6 @@ def page(browser, service):
     context.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
     yield page
     context.close()
-    assert [e for e in errors if not any(f"status of {status}" in e for status in page.refusals)] == []
+    expected = [f"status of {each}" if isinstance(each, int) else each for each in page.refusals]
+    assert [error for error in errors if not any(each in error for each in expected)] == []
     assert [url for url in requests if not url.startswith(f"{service.url}/")] == []

@@ -9,11 +9,11 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
-from polystain_service.store.tables import notes
+from polystain_service.store.tables import notes, studies
 from tests.data import DEMO_SLIDE
-from tests.service.harness import Service
+from tests.service.harness import Service, eventually
 from tests.stack.servers import running_stack
 
 READABLE = ["layers/HE.dzi", "layers/A_files/9/0_0.jpeg", "feedback", "feedback.csv"]
@@ -138,8 +138,8 @@ def is_real(reply):
 def test_only_the_picture_tells_which_stain_is_real(service, study):
     rater = link_holder(service, study["rating_url"])
     places = set()
-    for _ in range(30):
-        replies = stains_of(rater, begin(rater, study, "Shuffle"), 1)
+    for number in range(30):
+        replies = stains_of(rater, begin(rater, study, f"Shuffle {number}"), 1)
         one, other = (
             {k: v for k, v in r.headers.items() if k not in ("date", "x-request-id")} for r in replies
         )
@@ -184,6 +184,18 @@ def test_a_study_is_closed_to_other_projects_and_its_results_to_raters(service, 
     replies += [stranger.put(f"{sitting}/cases/1", json={"ratings": [{"score": 1}] * 2})]
     assert {reply.status_code for reply in replies} == {404}
     assert stranger.get("/v1/studies").json()["data"] == []
+
+
+def test_a_study_that_lies_unused_loses_its_pictures_and_keeps_its_scores(service, serial_study):
+    path = f"/v1/studies/{serial_study['id']}"
+    sitting = begin(service.http, serial_study, "Rater")
+    for case in range(1, 5):
+        service.http.put(f"{sitting}/cases/{case}", json={"ratings": [{"score": 3}]}).raise_for_status()
+    with service.database.write() as tx:
+        tx.run(update(studies).filter_by(id=serial_study["id"]).values(used_at=tx.now - 31 * 86400))
+    eventually(lambda: not any(serial_study["id"] in key for key in service.stored_keys()))
+    assert service.http.post(f"{path}/sittings", json={"rater": "Late"}).status_code == 410
+    assert [each["ratings"] for each in service.http.get(f"{path}/summary").json()["sources"]] == [2, 2]
 
 
 def test_a_study_that_cannot_be_made_says_why(service, dataset):

@@ -20,7 +20,7 @@ def test_real_and_virtual_have_one_size_in_pixels_and_bytes(dataset):
     he = read_rgb(dataset / "valA/patch0.jpg")
     pngs = blind(he, dataset / "valB/patch0.jpg", [np.zeros((96, 96, 3), np.uint8), he])
     assert len(pngs) == 4
-    assert {imagecodecs.png_decode(png).shape for png in pngs} == {(96, 96, 3)}
+    assert {imagecodecs.png_decode(png).shape for png in pngs} == {(64, 64, 3)}
     assert len({len(png) for png in pngs}) == 1
 
 
@@ -37,8 +37,10 @@ def test_only_held_out_pairs_are_drawn(dataset, tmp_path):
     for side in "AB":
         shutil.copytree(folder / f"val{side}", folder / f"train{side}")
     (folder / "valB/patch1.jpg").unlink()
-    names = write_cases(choose_patches(folder, None), [np.copy], 20, 0, tmp_path, lambda share: None)
-    assert sorted(names) == ["patch0", "patch2"]
+    names, same_section = write_cases(
+        choose_patches(folder, None), [np.copy], 20, 0, tmp_path, lambda share: None
+    )
+    assert sorted(names) == ["patch0", "patch2"] and same_section
 
 
 def test_one_stains_truth_never_stands_in_for_anothers(dataset, tmp_path):
@@ -46,3 +48,5 @@ def test_one_stains_truth_never_stands_in_for_anothers(dataset, tmp_path):
     assert choose_patches(tmp_path, "pas").name == "PAS"
     with pytest.raises(PolystainError, match=r"unknown_stain.*PAS"):
         choose_patches(tmp_path, "Jones")
+    with pytest.raises(PolystainError, match=r"unknown_stain.*PAS"):
+        choose_patches(tmp_path / "PAS", "Jones")

@@ -259,9 +259,15 @@ def test_ordinary_he_passes_and_gets_its_cytokeratin(path, mpp, tmp_path):
         "atlas/slides/pancreas-biopsy/CK7-p40.tif",
         "formats/luna-1065626.svs",
         "formats/OS-2-ndpi.ome.tif",
-        "formats/misread/liver-PAS.tif",
     ],
 )
 def test_a_stained_slide_sent_as_he_is_refused(path, tmp_path):
     with pytest.raises(PolystainError, match=r"qc_rejected: .*does not look like H&E"):
         Stainer().stain(reference(path), ["panCK"], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["liver-HE.tif", "liver-PAS.tif"])
+def test_a_coarse_scan_is_refused_as_that_and_no_other_scale_is_suggested(name, tmp_path):
+    with pytest.raises(PolystainError, match=r"qc_rejected: .*at 2.5 µm/px the scan is too coarse"):
+        Stainer().stain(reference(f"formats/misread/{name}"), ["panCK"], tmp_path)

@@ -29,6 +29,12 @@ def include_pages(app: FastAPI) -> None:
     app.include_router(router)
 
 
+def include_folder_pages(app: FastAPI) -> None:
+    app.mount("/static", _Assets(directory=_FOLDER / "static"))
+    app.get("/")(lambda: _page("folder.html"))
+    app.get("/view/{job_id}")(viewer_page)
+
+
 def _page(name: str, embeddable: bool = False) -> HTMLResponse:
     policy = _POLICY if embeddable else f"{_POLICY}; frame-ancestors 'none'"
     headers = {"Content-Security-Policy": policy, "Referrer-Policy": "no-referrer"}

@@ -33,9 +33,9 @@ def create(
     mpp: Annotated[float | None, typer.Option(help="The patches' µm/px, if the dataset has none.")] = None,
     name: Annotated[str | None, typer.Option(help="Raters see it.")] = None,
     project: Annotated[str, typer.Option(help="Whose keys see the results.")] = "default",
-    url: Annotated[str, typer.Option(help="The service's, unless POLYSTAIN_PUBLIC_URL is set.")] = (
-        "http://127.0.0.1:8000"
-    ),
+    url: Annotated[
+        str | None, typer.Option(help="The service's. By default, where it last listened.")
+    ] = None,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
     data: DataOption = None,
     as_json: JsonFlag = False,
@@ -60,11 +60,16 @@ def create(
     backends.prepare()
     with backends.database.write() as tx:
         projects.get(tx, project, settings)
+        url = settings.public_url or url or projects.address(tx)
+        if url is None:
+            raise PolystainError(
+                "invalid_field", "url: start the service first, or give its address with --url"
+            )
         links, now = Links(projects.service_secret(tx, "links"), settings.viewer_link_days * 86400), tx.now
 
     stainings = [_staining(bundle, stain, mpp, device) for bundle in bundles.values()]
     with tempfile.TemporaryDirectory() as folder, progress_bar() as progress:
-        drawn = blinding.write_cases(
+        drawn, same_section = blinding.write_cases(
             patches, stainings, cases, seed, Path(folder), lambda share: progress("staining", share)
         )
         design = studies.Design(
@@ -72,13 +77,25 @@ def create(
             stain=stain,
             sources=(studies.REAL, *bundles),
             patches=tuple(drawn),
+            side_by_side=same_section,
         )
         study = studies.create(backends, projects.Caller(project, "operator"), design, Path(folder))
-    link = (settings.public_url or url).rstrip("/") + links.rating_path(project, study.id, now)
+    link = url.rstrip("/") + links.rating_path(project, study.id, now)
     if as_json:
-        print_json({"id": study.id, "cases": len(drawn), "sources": design.sources, "rating_url": link})
+        print_json(
+            {
+                "id": study.id,
+                "cases": studies.case_count(study),
+                "side_by_side": same_section,
+                "sources": design.sources,
+                "rating_url": link,
+            }
+        )
     else:
-        print(f"{design.name}: {len(drawn)} cases of {', '.join(design.sources)}\nRaters open {link}")
+        print(f"{design.name}: {len(drawn)} patches of {', '.join(design.sources)}")
+        if not same_section:
+            print("The real stain doesn't match the H&E cell for cell, so raters see one picture at a time.")
+        print(f"Raters open {link}")
 
 
 def _bundles(models: list[str]) -> dict[str, "Bundle"]:

@@ -1,7 +1,11 @@
-"""`polystain serve` and `polystain worker`, and the commands that go with them."""
+"""`polystain serve`, `view` and `worker`, and the commands that go with them."""
 
 import signal
+import sys
 import threading
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,6 +28,30 @@ def serve(
     from polystain_service.settings import Settings
 
     server.serve(Settings.load(data), host, port)
+
+
+@commands.command()
+def view(
+    folder: Annotated[Path, typer.Argument(help="A result's or a cohort's, as `polystain run` wrote it.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 0,
+    browser: Annotated[
+        bool, typer.Option(help="Open the link in a browser, when run from a terminal.")
+    ] = True,
+) -> None:
+    """Look at results in the viewer, on this computer only. Ctrl-C ends it."""
+    import uvicorn
+
+    from polystain_app.gateway.folder_view import create_view
+    from polystain_app.gateway.server import listen
+
+    app, path = create_view(folder)
+    with listen("127.0.0.1", port) as listener:
+        link = f"http://127.0.0.1:{listener.getsockname()[1]}{path}"
+        print(f"Open {link}", flush=True)
+        if browser and sys.stdout.isatty():
+            threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
 
 
 @commands.command()

@@ -41,6 +41,9 @@ def run(
     again: Annotated[
         bool, typer.Option("--again", help="Also stain the slides that were done before.")
     ] = False,
+    he: Annotated[
+        bool, typer.Option(help="Also write the H&E as the model saw it, for `polystain view`.")
+    ] = True,
     as_json: JsonFlag = False,
 ) -> None:
     """Stain slides on this machine. Run it again to go on where it stopped."""
@@ -60,7 +63,9 @@ def run(
 
     def make(entry: "Entry", folder: Path) -> "Report":
         with progress_bar() as progress:
-            return stainer().stain(entry.slide, out=folder, progress=progress, **dict(entry.options))
+            return stainer().stain(
+                entry.slide, out=folder, progress=progress, with_he=he, **dict(entry.options)
+            )
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # a scheduler's kill must leave no draft behind
     if not is_single(inputs, out):

@@ -15,6 +15,7 @@ from polystain_app.browser import page_routes
 from polystain_app.gateway import (
     feedback_routes,
     file_routes,
+    introduction,
     job_routes,
     layer_routes,
     openapi,
@@ -34,19 +35,11 @@ from polystain_service.outbound import delivery
 from polystain_service.reviews import studies
 from polystain_service.store.backends import Backends
 
-DESCRIPTION = """\
-Every route under `/v1` needs the header `Authorization: Bearer KEY`. A refusal is `application/problem+json`
-with a stable `code`.
-
-    curl -H "Authorization: Bearer $KEY" -F stains=panCK -F file=@scan.svs $URL/v1/jobs
-    curl -H "Authorization: Bearer $KEY" "$URL/v1/jobs/$ID?wait=50"
-"""
-
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        openapi.add_problems(document)
+        openapi.complete(document)
         return document
 
 
@@ -71,7 +64,7 @@ def create_app(
         title="Polystain",
         version=version("polystain"),
         summary="Virtual stains of H&E slides. Every result is synthetic and is not for diagnosis.",
-        description=DESCRIPTION,
+        description=introduction.TEXT,
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 import anyio
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Header, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic_core import from_json
 
@@ -95,6 +95,13 @@ def _job_reader(
     return key_or_link_holder(gateway, bearer, token, job_id)
 
 
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        max_length=1024,
+        description="Any text that is yours for this one request, so that it can safely be sent again.",
+    ),
+]
 KeyHolder = Annotated[Caller, Depends(key_holder)]
 JobReader = Annotated[Caller, Depends(_job_reader)]
 

@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from polystain.tables import Cell
 from polystain_app.gateway import openapi
-from polystain_app.gateway.deps import GatewayDep, JobReader, KeyHolder, json_body
+from polystain_app.gateway.deps import GatewayDep, IdempotencyKey, JobReader, KeyHolder, json_body
 from polystain_app.gateway.results import result_of
 from polystain_app.gateway.spreadsheet import CsvResponse, csv_response
 from polystain_app.replies import Page, Time
@@ -24,18 +24,27 @@ HEADINGS = "job_id,accession,model,note_id,created_at,author,stain,x,y,width,hei
 
 class Feedback(Note):
     id: str
+    """Sorts by time."""
     created_at: Time
+    """When it was first saved."""
 
 
 @router.post("/feedback", status_code=201, openapi_extra=openapi.json_body(Note))
-async def add_feedback(request: Request, gateway: GatewayDep, caller: KeyHolder, job_id: str) -> Feedback:
-    """A note has at least a rating, a tag or a comment."""
+async def add_feedback(
+    request: Request,
+    gateway: GatewayDep,
+    caller: KeyHolder,
+    job_id: str,
+    idempotency_key: IdempotencyKey = None,
+) -> Feedback:
+    """A note has at least a rating, a tag or a comment. One sent again with its `Idempotency-Key` takes the place of
+    the first."""
     fields = await json_body(request)
 
     def add() -> Feedback:
         with gateway.backends.database.write() as tx:
             report = result_of(jobs.get(tx, caller.project, job_id)).report
-            return _view(notes.add(tx, caller, job_id, report, Note.parse(fields)))
+            return _view(notes.add(tx, caller, job_id, report, Note.parse(fields), idempotency_key))
 
     return await run_in_threadpool(add)
 

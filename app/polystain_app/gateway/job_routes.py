@@ -6,12 +6,12 @@ import time
 from datetime import UTC, datetime
 from typing import Annotated, get_args
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from polystain_app.gateway import admission, openapi
 from polystain_app.gateway.bodies import FORM, Form, media_type
-from polystain_app.gateway.deps import Gateway, GatewayDep, JobReader, KeyHolder, json_body
+from polystain_app.gateway.deps import Gateway, GatewayDep, IdempotencyKey, JobReader, KeyHolder, json_body
 from polystain_app.gateway.results import deleted
 from polystain_app.gateway.views import Cursor, Limit, base_url, job_views, next_cursor
 from polystain_app.replies import Job, Page
@@ -36,7 +36,7 @@ async def create_job(
     response: Response,
     gateway: GatewayDep,
     caller: KeyHolder,
-    idempotency_key: Annotated[str | None, Header(max_length=1024)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Send a form with `file`, or JSON with `slide_id` or `source_url`. A repeated `Idempotency-Key` returns
     the first job, with the header `Idempotent-Replayed: true`."""

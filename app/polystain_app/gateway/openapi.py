@@ -7,6 +7,21 @@ from pydantic import BaseModel
 from polystain_app.gateway import problems
 from polystain_service.jobs.request import PRIORITIES, JobRequest
 
+_PARAMETERS = {
+    **{
+        f"{each}_id": f"The {each}'s `id`." for each in ("job", "slide", "upload", "note", "study", "sitting")
+    },
+    "name": "The file's.",
+    "number": "The part's place in the file, from 1.",
+    "level": "Deep Zoom's: 0 is one pixel, and each further level is twice as wide.",
+    "column": "Of 256 px tiles, from 0.",
+    "row": "Of 256 px tiles, from 0.",
+    "format": "The one that the layer's `.dzi` names.",
+    "case": "From 1.",
+    "position": "The image's place in the case.",
+    "limit": "The most items on one page.",
+    "subject": "Only the events about this job, slide, upload, study or model.",
+}
 _BINARY = {"type": "string", "format": "binary"}
 _FILE: dict[str, Any] = {"content": {"*/*": {"schema": {}}}}
 
@@ -38,6 +53,10 @@ def json_body(model: type[BaseModel]) -> dict[str, Any]:
     return _body({"application/json": written_out(schema)})
 
 
+def _either(schema: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [schema, other], "description": schema["description"]}
+
+
 def _job_body() -> dict[str, Any]:
     schema = JobRequest.model_json_schema()
     del schema["$defs"]
@@ -49,10 +68,15 @@ def _job_body() -> dict[str, Any]:
     }
     corners = {"type": "string", "description": "X,Y,W,H in the slide's full-resolution pixels."}
     numbers = {"type": "array", "items": {"type": "integer"}, "minItems": 4, "maxItems": 4}
-    fields["priority"] = {"anyOf": [fields["priority"], {"enum": list(PRIORITIES)}]}
-    in_json = {"stains": {"anyOf": [fields["stains"], names]}, "region": {"anyOf": [numbers, corners]}}
+    fields["priority"] = _either(fields["priority"], {"enum": list(PRIORITIES)})
+    in_json = {"stains": _either(fields["stains"], names), "region": _either(corners, numbers)}
     metadata = {"type": "string", "description": "A JSON object. Fields named `metadata.KEY` do the same."}
-    in_form = {"file": _BINARY, "stains": names, "region": corners, "metadata": metadata}
+    in_form = {
+        "file": _BINARY | {"description": "The slide. One of several files goes as a ZIP."},
+        "stains": names,
+        "region": corners,
+        "metadata": metadata,
+    }
     return _body(
         {
             "multipart/form-data": {"type": "object", "required": ["stains"], "properties": fields | in_form},
@@ -76,8 +100,8 @@ FILE_REPLIES: dict[int | str, dict[str, Any]] = {
 }
 
 
-def add_problems(document: dict[str, Any]) -> None:
-    """Replace FastAPI's own validation error, which this service never sends."""
+def complete(document: dict[str, Any]) -> None:
+    """Explain the parameters, and replace FastAPI's own validation error, which this service never sends."""
     schemas = document["components"]["schemas"]
     schemas["Problem"] = problems.Problem.model_json_schema()
     for name in ("HTTPValidationError", "ValidationError"):
@@ -86,6 +110,9 @@ def add_problems(document: dict[str, Any]) -> None:
     for operations in document["paths"].values():
         for method, operation in operations.items():
             body = {} if method == "head" else {"content": content}
+            for parameter in operation.get("parameters", ()):
+                if "description" not in parameter:
+                    parameter["description"] = _PARAMETERS[parameter["name"]]
             operation["responses"].pop("422", None)
             operation["responses"]["4XX"] = {"description": "A refusal; `code` says why.", **body}
             operation["responses"]["503"] = {"description": "Try again after `Retry-After`.", **body}

@@ -30,6 +30,7 @@ class _Object:
     storage: Storage
     key: str
     size_bytes: int
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Pyramid:
             mpp=self._files[0].mpp or 0,
             background=(0,) if index.bands == 1 else (0, 0, 0),
             lossless=index.lossless,
+            is_mask=self._files[0].kind == "positive",
         )
 
     def read(self, level: int, column: int, row: int) -> bytes:
@@ -62,7 +64,7 @@ class Pyramid:
         return b"".join(self._storage.read(self._prefix + file.name, start, start + length))
 
     def _index(self, file: FileReport) -> _Index:
-        return _read_index(_Object(self._storage, self._prefix + file.name, file.bytes))
+        return _read_index(_Object(self._storage, self._prefix + file.name, file.bytes, file.sha256))
 
 
 def _files_of(files: Sequence[FileReport], name: str) -> list[FileReport]:
@@ -80,7 +82,6 @@ def _files_of(files: Sequence[FileReport], name: str) -> list[FileReport]:
 
 @lru_cache(_KEPT_INDEXES)
 def _read_index(stored: _Object) -> _Index:
-    """A stored result never changes, and no key is used twice."""
     with io.BufferedReader(StoredFile(stored.storage, stored.key, stored.size_bytes)) as file:
         return _dicom_index(file, stored.size_bytes) if stored.key.endswith(".dcm") else _tiff_index(file)
 

@@ -40,7 +40,7 @@ class Shelf:
         self._orders = {
             out / entry.id: (source_of(entry), model_sha256, _asked(entry.options)) for entry in entries
         }
-        folders = _result_folders(out) if search else self._orders
+        folders = result_folders(out) if search else self._orders
         self._reports = {folder: report for folder in folders if (report := Report.read(folder))}
         self._made: dict[Order, list[Path]] = {}
         for folder in self._reports:
@@ -113,7 +113,7 @@ def _canonical(options: dict[str, Any]) -> str:
     return repr(sorted((options | {"stains": stains, "scene": None}).items()))
 
 
-def _result_folders(out: Path) -> Iterator[Path]:
+def result_folders(out: Path) -> Iterator[Path]:
     for folder, below, files in os.walk(out):
         below[:] = sorted(name for name in below if not name.startswith("."))
         if REPORT_FILE in files:

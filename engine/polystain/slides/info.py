@@ -11,8 +11,9 @@ from polystain_models.schema import Written
 
 class Scene(Written):
     width: int
-    """In full-resolution pixels, as is `height`."""
+    """In full-resolution pixels."""
     height: int
+    """In full-resolution pixels."""
     mpp: float | None
     """µm/px across the slide, if the file states a credible value or one was given."""
     mpp_source: str | None
@@ -33,8 +34,9 @@ class SlideInfo(Scene):
     focal_plane: int | None = None
     """The sharpest, from 1, if the file holds more than one."""
     offset_x: int = 0
+    """Where the scanned bounds, and so the slide plane, begin across OpenSlide's level 0."""
     offset_y: int = 0
-    """Where the scanned bounds, and so the slide plane, begin in OpenSlide's level 0."""
+    """The same, down."""
     format: str | None = None
     """What kind of file it is, such as `aperio` or `ome-tiff`."""
     levels: int = 1

@@ -27,6 +27,7 @@ def chances(votes: Sequence[NDArray[np.float64]]) -> tuple[float, float]:
 
 
 def true_scale(votes: Sequence[NDArray[np.float64]], limits: tuple[float, float] | None) -> float:
-    """One of SCALES."""
-    beyond = np.greater(chances(votes), limits or (1, 1))
+    """One of SCALES. The less tissue there is, the surer the gauge must be."""
+    sure = min(0.95, 0.3 + 1.4 * LEAST_CELLS / max(1, np.sum(votes)))
+    beyond = np.greater(chances(votes), np.maximum(limits or (1, 1), sure))
     return SCALES[0] if beyond[0] else SCALES[-1] if beyond[1] else 1

@@ -127,7 +127,14 @@ class Limits(Record):
         )
 
 
-def wrong_scale(stated_mpp: float, scale: float) -> str:
+def wrong_scale(stated_mpp: float, scale: float, model_mpp: float) -> str:
+    if (
+        scale < 1 and stated_mpp > 1.4 * model_mpp
+    ):  # an enlarged scan looks the same whether that is its µm/px or not
+        return (
+            f"The scale is the cause: at {stated_mpp:.3g} µm/px the scan is too coarse to show its cells. "
+            f"Scan it at {model_mpp:g} µm/px or finer. If it was, give the scanner's value with --mpp or the field mpp."
+        )
     return (
         f"The scale is the cause: the cells look about {'half' if scale > 1 else 'twice'} their size at "
         f"{stated_mpp:.3g} µm/px, so the slide is probably nearer {stated_mpp * scale:.3g}. "

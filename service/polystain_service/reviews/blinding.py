@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -12,24 +13,30 @@ from PIL.JpegImagePlugin import JpegImageFile, get_sampling
 
 from polystain.datasets.layout import PatchSet, read_dataset, read_rgb
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import same_name
 from polystain_service.reviews.studies import image_name
 
 Pixels = NDArray[np.uint8]
 Staining = Callable[[Pixels], Pixels]
 
 
+SAME_SECTION = 0.6
+"""The fine detail of an H&E and of a stain of the same section correlates at least this well."""
+
+
 def choose_patches(dataset: Path, stain: str | None) -> PatchSet:
     """The stain's patches. Only held-out pairs are rated: a model has seen the others, or they lack a truth."""
-    usable = [each for each in read_dataset(dataset) if any(patch.paired for patch in each.val)]
+    usable = [each for each in read_dataset(dataset) if any(patch.paired for patch in each.test)]
     if not usable:
         raise PolystainError("invalid_dataset", f"{dataset} has no held-out pairs (valA and valB) to rate")
     for each in usable:
-        # A lone folder may have any name, as BCI's and MIST's do.
-        lone = len(usable) == 1 and (stain is None or each.name == dataset.resolve().name)
-        if lone or each.name.casefold() == (stain or "").casefold():
+        if same_name(each.name) == same_name(stain) if stain else len(usable) == 1:
             return each
     names = ", ".join(each.name for each in usable)
-    raise PolystainError("unknown_stain", f"give one of the dataset's stains with --stain: {names}")
+    raise PolystainError(
+        "unknown_stain",
+        f"the dataset holds {names}: give that with --stain, or name the folder after its stain",
+    )
 
 
 def write_cases(
@@ -39,10 +46,12 @@ def write_cases(
     seed: int,
     folder: Path,
     progress: Callable[[float], None],
-) -> list[str]:
-    """Fill `folder` with up to `count` cases, drawn at random. Returns their patches' names."""
+) -> tuple[list[str], bool]:
+    """Fill `folder` with up to `count` patches, drawn at random. Returns their names, and whether the real stain lies
+    on the H&E cell for cell. If it doesn't, the H&E would give it away, since a virtual stain always does."""
     names: list[str] = []
-    for patch in random.Random(seed).sample(patches.val, len(patches.val)):
+    matches = []
+    for patch in random.Random(seed).sample(patches.test, len(patches.test)):
         if len(names) == count:
             break
         if patch.he is None or patch.stained is None:
@@ -55,13 +64,22 @@ def write_cases(
                 continue
             raise
         names.append(patch.name)
+        matches.append(_match(he, read_rgb(patch.stained)))
         he_png, *stains = blind(he, patch.stained, virtual)
         for source, data in ((None, he_png), *enumerate(stains)):
             (folder / image_name(len(names), source)).write_bytes(data)
         progress(len(names) / count)
     if not names:
         raise PolystainError("no_tissue", "none of the held-out pairs shows tissue")
-    return names
+    return names, min(matches) >= SAME_SECTION
+
+
+def _match(he: Pixels, real: Pixels) -> float:
+    def detail(rgb: Pixels) -> NDArray[np.float32]:
+        grey = cv2.resize(rgb, he.shape[1::-1], interpolation=cv2.INTER_AREA).mean(2, dtype=np.float32)
+        return np.asarray(cv2.GaussianBlur(grey, (0, 0), 1) - cv2.GaussianBlur(grey, (0, 0), 4), np.float32)
+
+    return float(cv2.matchTemplate(detail(he), detail(real), cv2.TM_CCOEFF_NORMED)[0, 0])
 
 
 def blind(he: Pixels, real: Path, virtual: Sequence[Pixels]) -> list[bytes]:
@@ -72,6 +90,9 @@ def blind(he: Pixels, real: Path, virtual: Sequence[Pixels]) -> list[bytes]:
     with Image.open(real) as original:
         if isinstance(original, JpegImageFile):
             pictures[1:] = [_with_marks_of(original, picture) for picture in pictures[1:]]
+    # At a patch's edge a model lacks the surroundings, and errs as it would not on a slide.
+    margin = min(32, min(size) // 96 * 16)
+    pictures = [picture.crop((margin, margin, size[0] - margin, size[1] - margin)) for picture in pictures]
     # Uncompressed, because a generated picture is smoother and would compress better.
     return [_encode(picture, "PNG", compress_level=0).getvalue() for picture in pictures]
 

@@ -1,27 +1,21 @@
-"""Blinded rating studies: their images, each rater's own shuffle, and the scores.
+"""Blinded rating studies and their images. Patches count from 1, and sources from 0, the real stain."""
 
-Cases and positions count from 1. Sources count from 0, the real stain, and never leave the service as numbers.
-"""
-
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, insert, select, update
 
 from polystain_models.errors import PolystainError
 from polystain_models.schema import Record
 from polystain_service.accounts import audit
 from polystain_service.accounts.projects import Caller
-from polystain_service.reviews.notes import Comment, Score
 from polystain_service.store import garbage
 from polystain_service.store.backends import Backends
 from polystain_service.store.database import Transaction
-from polystain_service.store.records import RatingRecord, SittingRecord, StudyRecord
-from polystain_service.store.tables import ratings, sittings, studies
+from polystain_service.store.records import StudyRecord
+from polystain_service.store.tables import studies
 
 REAL = "real"
-MOST_SITTINGS = 1000
 _STORING_SECONDS = 3600
 
 
@@ -30,28 +24,17 @@ class Design(Record):
     stain: str
     sources: tuple[str, ...]
     patches: tuple[str, ...]
-
-
-class Rating(Record):
-    score: Score
-    comment: Comment = ""
-
-
-class SourceSummary(Record):
-    source: str
-    ratings: int
-    mean: float | None
-    counts: tuple[int, ...]
-    """Of the scores 1 to 5."""
+    side_by_side: bool
+    """Whether a patch's stains are shown together, beside its H&E. Otherwise each is a case by itself."""
 
 
 def prefix(study_id: str) -> str:
     return f"studies/{study_id}/"
 
 
-def image_name(case: int, source: int | None) -> str:
+def image_name(patch: int, source: int | None) -> str:
     """Without a source, the H&E."""
-    return f"{case}-{'he' if source is None else source}.png"
+    return f"{patch}-{'he' if source is None else source}.png"
 
 
 def create(backends: Backends, caller: Caller, design: Design, images: Path) -> StudyRecord:
@@ -77,6 +60,19 @@ def get(tx: Transaction, project: str, study_id: str) -> StudyRecord:
     return study
 
 
+def case_count(study: StudyRecord) -> int:
+    return len(study.patches) * (1 if study.side_by_side else len(study.sources))
+
+
+def use(tx: Transaction, study: StudyRecord) -> None:
+    """Lock the study, and keep its pictures for another term."""
+    kept = (
+        update(studies).where(studies.c.id == study.id, studies.c.used_at.is_not(None)).values(used_at=tx.now)
+    )
+    if not tx.run(kept).rowcount:
+        raise PolystainError("expired", "nobody rated this study for so long that its pictures were deleted")
+
+
 def of_project(tx: Transaction, project: str) -> Sequence[StudyRecord]:
     return tx.many(StudyRecord, select(studies).filter_by(project=project).order_by(studies.c.id.desc()))
 
@@ -86,77 +82,6 @@ def remove(tx: Transaction, caller: Caller, study_id: str) -> None:
     tx.run(delete(studies).filter_by(id=study_id))
     garbage.discard(tx, prefix(study_id))
     audit.record(tx, caller, "delete", study_id)
-
-
-def begin_sitting(tx: Transaction, study: StudyRecord, rater: str) -> SittingRecord:
-    if tx.value(select(func.count()).where(sittings.c.study_id == study.id)) >= MOST_SITTINGS:
-        raise PolystainError("invalid_field", f"a study takes at most {MOST_SITTINGS} sittings")
-    count = len(study.sources)
-    orders = [secrets.SystemRandom().sample(range(count), count) for _ in study.patches]
-    row = insert(sittings).values(
-        id=tx.new_id("sit"), study_id=study.id, rater=rater, orders=orders, created_at=tx.now
-    )
-    return tx.one(SittingRecord, row.returning(sittings))
-
-
-def get_sitting(tx: Transaction, study: StudyRecord, sitting_id: str, lock: bool = False) -> SittingRecord:
-    query = select(sittings).filter_by(id=sitting_id, study_id=study.id)
-    sitting = tx.find(SittingRecord, query.with_for_update() if lock else query)
-    if sitting is None:
-        raise PolystainError("not_found", "there is no such sitting")
-    return sitting
-
-
-def order(sitting: SittingRecord, case: int) -> list[int]:
-    """The source at each position."""
-    if not 1 <= case <= len(sitting.orders):
-        raise PolystainError("not_found", f"this study has the cases 1 to {len(sitting.orders)}")
-    return list(sitting.orders[case - 1])
-
-
-def next_case(tx: Transaction, sitting: SittingRecord) -> int | None:
-    rated = set(tx.run(select(ratings.c.case_number).filter_by(sitting_id=sitting.id)).scalars())
-    return next((case for case in range(1, len(sitting.orders) + 1) if case not in rated), None)
-
-
-def rate(tx: Transaction, sitting: SittingRecord, case: int, given: Sequence[Rating]) -> None:
-    """By position. The last case ends the locked sitting, since its summary then lifts the blinding."""
-    sources = order(sitting, case)
-    if sitting.finished_at is not None:
-        raise PolystainError("sitting_finished", "this sitting is finished, and its ratings can't be changed")
-    if len(given) != len(sources):
-        raise PolystainError("invalid_field", f"ratings: give one for each of the {len(sources)} images")
-    for source, rating in zip(sources, given, strict=True):
-        row = {"sitting_id": sitting.id, "case_number": case, "source": source, **dict(rating)}
-        tx.upsert(ratings, row, replace=("score", "comment"))
-    if next_case(tx, sitting) is None:
-        tx.run(update(sittings).filter_by(id=sitting.id).values(finished_at=tx.now))
-
-
-def finished_sittings(tx: Transaction, study: StudyRecord) -> Sequence[SittingRecord]:
-    finished = sittings.c.finished_at.is_not(None)
-    return tx.many(
-        SittingRecord,
-        select(sittings).where(sittings.c.study_id == study.id, finished).order_by(sittings.c.id),
-    )
-
-
-def ratings_of(tx: Transaction, sitting: SittingRecord) -> Sequence[RatingRecord]:
-    query = select(ratings).filter_by(sitting_id=sitting.id)
-    return tx.many(RatingRecord, query.order_by(ratings.c.case_number, ratings.c.source))
-
-
-def summarise(tx: Transaction, study: StudyRecord, finished: Sequence[SittingRecord]) -> list[SourceSummary]:
-    counts = [[0] * 5 for _ in study.sources]
-    for sitting in finished:
-        for rating in ratings_of(tx, sitting):
-            counts[rating.source][rating.score - 1] += 1
-    summaries = []
-    for source, each in zip(study.sources, counts, strict=True):
-        total, points = sum(each), sum(score * count for score, count in enumerate(each, 1))
-        mean = round(points / total, 2) if total else None
-        summaries.append(SourceSummary(source=source, ratings=total, mean=mean, counts=tuple(each)))
-    return summaries
 
 
 def expire_pictures(backends: Backends) -> None:

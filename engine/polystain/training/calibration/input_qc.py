@@ -22,7 +22,7 @@ CLEAN_FLAGGED = 0.02
 UNREMARKED = 0.1
 """Most slides have a small fold or a speck of ink somewhere, and a warning that most slides get is ignored."""
 USUAL_CASES = 0.95
-LEAST_WRONG_SCALE = (0.5, 0.9)
+LEAST_WRONG_SCALE = (0.35, 0.85)
 """Cells that look too large are the harmful error. Cells that look small are common, since fixing shrinks tissue."""
 _TILE_PX = 256
 

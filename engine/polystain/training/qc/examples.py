@@ -18,6 +18,8 @@ TILE_PX = 160
 UNJUDGED = -100
 
 _CPU = torch.device("cpu")
+_NOT_PINK = ([1, 0, 2], [1, 2, 0], [0, 2, 1], [2, 0, 1])
+"""Orders of red, green and blue that turn H&E blue, green or yellow, as trichromes and Alcian blue are."""
 _LEAST_EOSIN = 1.12
 """H&E absorbs at least this much more green than red. Haematoxylin alone, as under an antibody, does not."""
 
@@ -36,6 +38,8 @@ def example(kind: str, pictures: Pictures, rng: Rng) -> tuple[Tensor, Tensor]:
 
     if kind == "drawing":
         image, kind, tissue = _drawing(rng), "not_he", torch.ones_like(tissue)
+    elif kind == "other_dyes":
+        image, kind = _from_another_lab(image, rng)[:, _NOT_PINK[rng.integers(len(_NOT_PINK))]], "not_he"
     elif kind == "counterstain":
         image, kind = _counterstained(image, rng), "not_he"
     elif kind == "not_he":
@@ -89,6 +93,8 @@ def _from_another_lab(image: Tensor, rng: Rng) -> Tensor:
         varied = density(recolour(scale_dyes(image, *np.exp(rng.uniform(-0.45, 0.45, 2))), 2))
         typical = varied.mean().clamp(min=0.2)
         varied = typical * (varied.clamp(min=0) / typical) ** rng.uniform(0.85, 1.6)  # the scanner's contrast
+        if rng.random() < 0.2:  # a thick section, or a scanner that renders dark, is no fold
+            varied = varied * rng.uniform(1, max(1, min(1.7, 1 / float(typical))))
         # From violet to salmon.
         varied = varied * torch.tensor(
             np.exp([rng.uniform(-0.3, 0.1), 0, rng.uniform(-0.7, 0.25)])

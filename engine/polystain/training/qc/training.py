@@ -59,7 +59,7 @@ class InputTrainer(_Trainer):
     _network: Discriminator
 
     def _loss(self, rng: np.random.Generator) -> Tensor:
-        kinds = (*BATCH, "drawing" if rng.random() < 0.4 else "counterstain")
+        kinds = (*BATCH, str(rng.choice(["drawing", "other_dyes", "counterstain"])))
         examples = [example(kind, self._pictures, rng) for kind in kinds]
         images, labels = (torch.stack(each).to(self._device) for each in zip(*examples, strict=True))
         images = images.contiguous(memory_format=torch.channels_last)

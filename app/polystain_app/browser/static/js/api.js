@@ -2,26 +2,20 @@
 
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
+import { linkToken, session } from "./session.js";
 
 // Relative to this file, so that the pages also work under a proxy's path prefix.
 const ROOT = new URL("../../", import.meta.url);
-const KEY_ITEM = "polystain.key";
 
 export const address = (path) => new URL(path, ROOT).href;
-export const linkToken = new URLSearchParams(location.hash.slice(1)).get("token");
 
 // The job's or study's id, at the end of the page's path.
 export const subjectId = location.pathname.split("/").pop();
 
-export const apiKey = {
-  get: () => localStorage.getItem(KEY_ITEM),
-  set: (key) => localStorage.setItem(KEY_ITEM, key),
-  forget: () => localStorage.removeItem(KEY_ITEM),
-};
+export const authorization = (credential = session.credential) => ({ Authorization: `Bearer ${credential}` });
 
-export const authorization = (credential = linkToken ?? apiKey.get()) => ({
-  Authorization: `Bearer ${credential}`,
-});
+// A service that hangs must not look like one that has nothing new to say.
+export const promptly = () => ({ signal: AbortSignal.timeout(20000) });
 
 export class Refusal extends Error {
   // `status` is 0 if no reply came.
@@ -30,6 +24,11 @@ export class Refusal extends Error {
     super(sentence(problem?.detail ?? silence));
     this.status = status;
     this.code = problem?.code;
+  }
+
+  // Whether the same request would always be refused.
+  get final() {
+    return [413, 415, 422].includes(this.status);
   }
 
   get transient() {
@@ -46,11 +45,14 @@ export async function send(path, { body, credential, headers, ...options } = {})
   const response = await fetch(request).catch(() => {
     throw new Refusal(0);
   });
+  if (response.status === 401 && !credential && !linkToken) session.signOut();
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => null));
   return response;
 }
 
-export const json = async (path, options) => (await send(path, options)).json();
+export const json = async (path, options) => (await send(path, options)).json().catch(() => {
+  throw new Refusal(0);
+});
 
 export const bitmap = async (path) =>
   createImageBitmap(await (await send(path)).blob(), { colorSpaceConversion: "none" });

@@ -59,16 +59,20 @@ export const reporting = (action) => async (...given) => {
 };
 
 // A form's submit handler. The button stays off while it runs, so that a double click sends once.
-export const submitting = (action) => reporting(async (event) => {
+// A failure stands in the element `problem` until the next try.
+export const submitting = (action, problem) => async (event) => {
   event.preventDefault();
   const fields = new FormData(event.target);
   const button = event.target.querySelector("button[type=submit]");
   button.disabled = true;
+  problem.textContent = "";
   try {
     await action(fields);
+  } catch (error) {
+    problem.textContent = error.message;
   } finally {
     button.disabled = false;
   }
-});
+};
 
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));

@@ -4,7 +4,11 @@ export const percent = (share) => (share > 0 && share < 0.005 ? "under 1%" : `${
 
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
-export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+// The service's words name the command line's options, and the pages have their own.
+export const forPages = (text) =>
+  text.replaceAll("with --mpp or the field mpp", "under Options").replaceAll(" with --scene or the field scene", "");
+
+export const sentence = (text) => text[0].toUpperCase() + forPages(text).slice(1) + (text.endsWith(".") ? "" : ".");
 
 export const moment = (iso) => new Date(iso).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
@@ -18,3 +22,6 @@ export function timeLeft(seconds) {
   if (seconds < 5400) return `about ${Math.round(seconds / 60)} min left`;
   return `about ${(seconds / 3600).toFixed(1)} h left`;
 }
+
+// With a decimal point or a comma. Anything else is NaN.
+export const decimal = (text) => (/^\s*\d*[.,]?\d+\s*$/.test(text) ? +text.replace(",", ".") : NaN);

@@ -1,7 +1,8 @@
 // Asking for the API key, which this browser then keeps until its user signs out.
 
-import { Refusal, apiKey, json, linkToken, send } from "./api.js";
-import { dialog, h, submitting } from "./dom.js";
+import { Refusal, json, promptly, send } from "./api.js";
+import { byId, dialog, fill, h, submitting } from "./dom.js";
+import { linkToken, session, storedKey } from "./session.js";
 
 // Resolves to whether a valid key was given.
 export function askForKey({ required = false } = {}) {
@@ -10,16 +11,12 @@ export function askForKey({ required = false } = {}) {
     const input = h("input", { type: "password", name: "key", required: true, autocomplete: "off" });
     const onsubmit = submitting(async () => {
       const key = input.value.trim();
-      try {
-        await send("v1/jobs?limit=1", { credential: key });
-      } catch (error) {
-        const unreachable = error instanceof Refusal && error.status !== 401;
-        problem.textContent = unreachable ? error.message : "This key is unknown or revoked.";
-        return;
-      }
-      apiKey.set(key);
+      await send("v1/project", { credential: key }).catch((error) => {
+        throw error instanceof Refusal && error.status !== 401 ? error : new Error("This key is unknown or revoked.");
+      });
+      storedKey.set(key);
       box.close("signed in");
-    });
+    }, problem);
     const box = dialog("Sign in", h("form.stack", { onsubmit },
       h("label.field", null, "API key", input),
       h("p.hint", null, "Your administrator has it. This browser keeps it until you sign out."),
@@ -33,15 +30,14 @@ export function askForKey({ required = false } = {}) {
   });
 }
 
-// A page's first request. Without a link, it asks for a key until it has one that works.
+// A page's first request. Without a link, it needs a key, and the page's header then names that key's project.
 export async function firstRequest(path) {
-  for (;;) {
-    if (!linkToken && !apiKey.get()) await askForKey({ required: true });
-    try {
-      return await json(path);
-    } catch (error) {
-      if (linkToken || error.status !== 401) throw error;
-      apiKey.forget();
-    }
+  if (!linkToken) {
+    if (!storedKey.get()) await askForKey({ required: true });
+    session.begin();
+    const { name } = await json("v1/project", promptly());
+    fill(byId("account"), h("span.project", null, "Project ", h("strong", null, name)),
+      h("button", { onclick: () => session.signOut() }, "Sign out"));
   }
+  return json(path, promptly());
 }

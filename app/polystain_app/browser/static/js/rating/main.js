@@ -1,92 +1,95 @@
 // The blinded rating page: a name, then case after case, then the rater's own summary.
 
-import { blobAddress, json, subjectId } from "../api.js";
-import { byId, fill, h, reporting, submitting } from "../dom.js";
+import { json, subjectId } from "../api.js";
+import { byId, fill, h, submitting } from "../dom.js";
 import { count } from "../format.js";
-import { scorePicker } from "../scores.js";
 import { firstRequest } from "../signin.js";
 import { summaryTable } from "../summary.js";
+import { trouble, untilMended } from "../trouble.js";
+import { caseForm, fetchCase } from "./case.js";
 
 const PATH = `v1/studies/${subjectId}`;
-// Lets a rater close the page and go on later.
+// For this tab only, so that it outlasts a reload, but the next person at this browser gives a name again.
 const SITTING_ITEM = `polystain.sitting.${subjectId}`;
 
-function show(headline, ...body) {
+let study;
+
+function show(headline, beside, ...body) {
   for (const image of byId("rating").querySelectorAll("img")) URL.revokeObjectURL(image.src);
   const heading = h("h1", { tabIndex: -1 }, headline);
-  fill(byId("rating"), heading, body);
+  fill(byId("rating"), h(".row", null, heading, beside), body);
   heading.focus();
 }
 
-function welcome(study) {
-  localStorage.removeItem(SITTING_ITEM);
+const task = () => (study.side_by_side
+  ? [`Each has an H&E and, in random order, ${study.images} pictures of the same place stained for ${study.stain}. One is real; any other is virtual.`,
+    "Rate each for clarity and for how well it keeps the morphology, from 1 (worst) to 5 (best)."]
+  : [`Each is one picture stained for ${study.stain}. Some are real and some are virtual, and a place comes more than once.`,
+    "Rate each for its quality as a stain, from 1 (worst) to 5 (best)."]);
+
+function welcome() {
+  sessionStorage.removeItem(SITTING_ITEM);
+  const problem = h("p.problem", { role: "alert" });
   const onsubmit = submitting(async (fields) => {
     const sitting = await json(`${PATH}/sittings`, { method: "POST", body: { rater: fields.get("rater") } });
-    localStorage.setItem(SITTING_ITEM, sitting.id);
-    await proceed(study, sitting);
-  });
-  show(study.name, h("form.card.stack.narrow", { onsubmit },
-    h("p", null, `You will see ${count(study.cases, "case")}. Each has an H&E and, in random order, `,
-      `${study.images} pictures of the same place stained for ${study.stain}. One is real; any other is virtual.`),
-    h("p", null, "Rate each for clarity and for how well it keeps the morphology, from 1 (worst) to 5 (best). ",
-      "You learn the sources at the end."),
-    h("label.field", null, "Your name", h("input", { name: "rater", required: true, maxLength: 100 })),
-    h("button.primary", { type: "submit" }, "Begin")));
+    if (sitting.rated_cases > 0) askWhetherSame(sitting);
+    else await proceed(sitting);
+  }, problem);
+  const [what, how] = task();
+  show(study.name, null, h("form.card.stack.narrow", { onsubmit },
+    h("p", null, `You will see ${count(study.cases, "case")}. ${what}`),
+    h("p", null, `${how} You learn the sources at the end. To go on later, on any computer, give the same name.`),
+    h("label.field", null, "Your name",
+      h("input", { name: "rater", required: true, maxLength: 100, pattern: ".*\\S.*", autocomplete: "off" })),
+    problem, h("button.primary", { type: "submit" }, "Begin")));
 }
 
-// The pointer magnifies the same spot of every picture.
-function picture(source, alt) {
-  const magnify = (origin) => {
-    byId("rating").classList.toggle("magnified", Boolean(origin));
-    byId("rating").style.setProperty("--origin", origin);
+function askWhetherSame(sitting) {
+  show(study.name, null, h(".card.stack.narrow", null,
+    h("p", null, `${sitting.rater} has already rated ${sitting.rated_cases} of ${count(study.cases, "case")}. Is that you?`),
+    h(".row", null,
+      h("button.primary", { onclick: () => proceed(sitting) }, "Yes, go on"),
+      h("button", { onclick: welcome }, "No, give another name"))));
+}
+
+async function rateCase(sitting, number) {
+  const path = `${PATH}/sittings/${sitting.id}/cases/${number}`;
+  const shown = await untilMended(`Case ${number} did not load.`, () => fetchCase(path, study));
+  const save = async (ratings) => {
+    trouble("case");
+    try {
+      const saved = await json(path, { method: "PUT", body: { ratings, replaces: shown.ratings } });
+      await (saved.summary ? proceed(saved) : rateCase(saved, Math.min(number + 1, saved.next_case)));
+    } catch (error) {
+      if (error.status !== 409) throw error;
+      trouble("case", `Case ${number} was rated in another tab, and those ratings stand. What you entered here was not saved.`);
+      await proceed(await json(`${PATH}/sittings/${sitting.id}`));
+    }
   };
-  const frame = h(".frame", {
-    tabIndex: 0,
-    onpointermove: ({ clientX, clientY }) => {
-      const { x, y, width, height } = frame.getBoundingClientRect();
-      magnify(`${(100 * (clientX - x)) / width}% ${(100 * (clientY - y)) / height}%`);
-    },
-    onpointerleave: () => magnify(""),
-    onkeydown: ({ key }) => key === "Enter" && magnify(byId("rating").matches(".magnified") ? "" : "center"),
-  }, h("img", { src: source, alt, draggable: false }));
-  return frame;
+  const back = number > 1 && h("button", { type: "button", onclick: () => rateCase(sitting, number - 1) }, "Previous case");
+  show(`${study.stain}: case ${number} of ${study.cases}`,
+    h("p", null, "Rating as ", h("strong", null, sitting.rater), " ", h("button.link", { onclick: welcome }, "Not you?")),
+    h("progress", { max: study.cases, value: sitting.rated_cases, ariaLabel: "Cases rated" }),
+    caseForm(shown, save, back, number < study.cases ? "Save and go on" : "Save and finish"));
 }
 
-async function rateCase(study, sitting) {
-  const path = `${PATH}/sittings/${sitting.id}/cases/${sitting.next_case}`;
-  const letters = [..."ABCDEFGHIJKLMNOPQRSTUVWXYZ".slice(0, study.images)];
-  // All appear at once, so that the order of arrival says nothing either.
-  const [he, ...stains] = await Promise.all(
-    [0, ...letters].map((_, position) => blobAddress(`${path}/images/${position}.png`)));
-  const onsubmit = submitting(async (fields) => {
-    const ratings = letters.map((letter) => ({ score: +fields.get(letter), comment: fields.get(`comment-${letter}`) }));
-    await proceed(study, await json(path, { method: "PUT", body: { ratings } }));
-  });
-  show(`${study.stain}: case ${sitting.next_case} of ${study.cases}`,
-    h("progress", { max: study.cases, value: sitting.next_case - 1, ariaLabel: "Cases rated" }),
-    h("form.case", { onsubmit },
-      h("figure", null, picture(he, "H&E"),
-        h("figcaption.hint", null, h("strong", null, "H&E."), " Point at a picture to magnify that spot in all.")),
-      h(".candidates", null, letters.map((letter, index) => h(".card.stack", null,
-        picture(stains[index], `Picture ${letter}`),
-        scorePicker(letter, `Picture ${letter}`, { required: true }),
-        h("input", { name: `comment-${letter}`, maxLength: 4000, autocomplete: "off", placeholder: "Comment", ariaLabel: `Comment on ${letter}` })))),
-      h("button.primary", { type: "submit" }, sitting.next_case < study.cases ? "Save and go on" : "Save and finish")));
-}
-
-async function proceed(study, sitting) {
-  if (!sitting.summary) return rateCase(study, sitting);
-  return show(`Thank you, ${sitting.rater}`, h(".card.stack", null,
+function proceed(sitting) {
+  sessionStorage.setItem(SITTING_ITEM, sitting.id);
+  if (!sitting.summary) return rateCase(sitting, sitting.next_case);
+  return show(`Thank you, ${sitting.rater}`, null, h(".card.stack", null,
     h("h2", null, `Your ratings of ${study.stain}, by source`),
     summaryTable(sitting.summary),
-    h(".row", null, h("button", { onclick: reporting(() => welcome(study)) }, "Begin as another rater"))));
+    h(".row", null, h("button", { onclick: welcome }, "Begin as another rater"))));
 }
 
 try {
-  const study = await firstRequest(PATH);
-  const sittingId = localStorage.getItem(SITTING_ITEM);
-  if (sittingId) await proceed(study, await json(`${PATH}/sittings/${sittingId}`));
-  else welcome(study);
+  study = await firstRequest(PATH);
+  const sittingId = sessionStorage.getItem(SITTING_ITEM);
+  const sitting = sittingId && await json(`${PATH}/sittings/${sittingId}`).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+  if (sitting) await proceed(sitting);
+  else welcome();
 } catch (error) {
-  show("This study can't be shown", h("p.problem", null, error.message));
+  show("This study can't be shown", null, h("p.problem", null, error.message));
 }

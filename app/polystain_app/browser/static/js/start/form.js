@@ -1,22 +1,26 @@
-// The form for a new job: the slide goes up when it is submitted, and only once if µm/px must be asked for.
+// The form for new jobs. Submitting it turns each slide into an order that nothing typed later can change.
 
-import { json, send } from "../api.js";
-import { byId, fill, h, submitting } from "../dom.js";
-import { bytes, timeLeft } from "../format.js";
-import { persistently, uploadSlide } from "./upload.js";
+import { byId, h } from "../dom.js";
+import { bytes, decimal } from "../format.js";
+
+const sameFile = (one, other) => ["name", "size", "lastModified"].every((fact) => one[fact] === other[fact]);
 
 export class JobForm {
-  #file = null;
-  // The file's record, once it is uploaded and until it has a job.
-  #slide = null;
-  #busy = false;
-  #prompt = [byId("file-name").textContent, byId("file-facts").textContent];
+  // Each has a file, and its own element and inputs.
+  #drafts = [];
 
-  constructor(oncreated) {
-    this.oncreated = oncreated;
+  // `send` gets a file and the fields of its job.
+  constructor(send) {
+    this.send = send;
     this.form = byId("new-job");
-    this.form.onsubmit = submitting(() => this.#submit());
-    byId("file").onchange = ({ target }) => target.files.length > 0 && this.#choose(target.files[0]);
+    this.form.onsubmit = (event) => {
+      event.preventDefault();
+      byId("problem").textContent = this.#submit() ?? "";
+    };
+    byId("file").onchange = ({ target }) => {
+      this.#add([...target.files]);
+      target.value = "";
+    };
     // Anywhere on the page: a file that misses its target would otherwise replace the page.
     addEventListener("dragover", (event) => {
       event.preventDefault();
@@ -27,92 +31,61 @@ export class JobForm {
       event.preventDefault();
       byId("drop").classList.remove("over");
       const { files, items } = event.dataTransfer;
-      if (files.length === 0 || this.#busy) return;
-      if (files.length === 1 && !items[0].webkitGetAsEntry()?.isDirectory) this.#choose(files[0]);
-      else this.#complain("Drop one slide at a time. A slide of several files goes as one ZIP.");
+      if (![...items].some((item) => item.webkitGetAsEntry()?.isDirectory)) this.#add([...files]);
+      else byId("problem").textContent = "Drop files, not a folder. A slide of several files goes as one ZIP.";
     });
-    addEventListener("beforeunload", (event) => this.#busy && event.preventDefault());
-    addEventListener("pagehide", () => this.#choose(null));
   }
 
-  #complain(words) {
-    byId("problem").textContent = words;
-  }
-
-  #choose(file) {
-    // If this fails, the slide still goes when it expires.
-    if (this.#slide) send(`v1/slides/${this.#slide.id}`, { method: "DELETE", keepalive: true }).catch(() => {});
-    this.#slide = null;
-    this.#file = file;
-    [byId("file-name").textContent, byId("file-facts").textContent] = file ? [file.name, bytes(file.size)] : this.#prompt;
-    byId("drop").classList.toggle("filled", Boolean(file));
-    byId("file").value = "";
-    this.form.elements.mpp.value = "";
-    this.#askForMpp(false);
-    this.#complain("");
-  }
-
-  #askForMpp(asking) {
-    byId("mpp-field").hidden = this.form.elements.mpp.disabled = !asking;
-    if (asking) this.form.elements.mpp.focus();
-  }
-
-  async #submit() {
-    this.#complain("");
-    if (!this.#file?.size) return this.#complain(this.#file ? "This file is empty." : "Choose a slide first.");
-    if (!new FormData(this.form).has("stains")) return this.#complain("Choose at least one stain.");
-    this.#busy = byId("file").disabled = true;
-    try {
-      this.#slide ??= await this.#upload();
-      if (this.#slide.info.mpp === null && !this.form.elements.mpp.value) this.#askForMpp(true);
-      else await this.#createJob();
-    } catch (error) {
-      if (error.code === "mpp_out_of_range") this.#askForMpp(true);
-      if (error.status === 404 || error.status === 410) this.#slide = null;
-      if (error.name !== "AbortError") this.#complain(error.message);
-    } finally {
-      this.#busy = byId("file").disabled = false;
-      fill(byId("upload"));
+  #add(files) {
+    const empty = files.filter((file) => !file.size);
+    byId("problem").textContent = empty.map((file) => `${file.name} is empty.`).join(" ");
+    for (const file of files) {
+      if (empty.includes(file) || this.#drafts.some((draft) => sameFile(draft.file, file))) continue;
+      const [accession, slide] = ["Optional", "Such as A1"].map((placeholder) => h("input", { placeholder, maxLength: 512 }));
+      const draft = { file, accession, slide };
+      const remove = { type: "button", ariaLabel: `Remove ${file.name}`, onclick: () => this.#remove(draft) };
+      draft.element = h("li", null,
+        h(".row", null, h("span", null, h("strong", null, file.name), " ", h("span.hint", null, bytes(file.size))),
+          h("button.link.minor", remove, "Remove")),
+        h("label.field", null, "Accession number", accession),
+        h("label.field", null, "Slide label", slide));
+      this.#drafts.push(draft);
+      byId("drafts").append(draft.element);
     }
-    return undefined;
   }
 
-  async #upload() {
-    const { size } = this.#file;
-    const stopper = new AbortController();
-    const bar = h("progress", { max: size, value: 0, ariaLabel: "Upload" });
-    const words = h("span.hint", null, "Uploading");
-    const cancel = h("button.link.minor", { type: "button", onclick: () => stopper.abort() }, "Cancel");
-    fill(byId("upload"), h(".progress", null, bar, h(".row", null, words, cancel)));
-    const began = performance.now();
-    return uploadSlide(this.#file, (sent) => {
-      const left = sent > 0 ? ` · ${timeLeft(((performance.now() - began) / 1000) * (size / sent - 1))}` : "";
-      bar.value = sent;
-      cancel.hidden = sent === size;
-      words.textContent = sent < size ? `Uploading ${bytes(sent)} of ${bytes(size)}${left}` : "Reading the slide";
-    }, stopper.signal);
+  #remove(draft) {
+    this.#drafts = this.#drafts.filter((each) => each !== draft);
+    draft.element.remove();
   }
 
-  async #createJob() {
+  // Returns what is wrong, if anything.
+  #submit() {
     const fields = new FormData(this.form);
-    const accession = fields.get("accession").trim();
-    const body = {
-      slide_id: this.#slide.id,
+    const mpp = fields.get("mpp").trim() ? decimal(fields.get("mpp")) : null;
+    const labels = this.#drafts.map((draft) => Object.fromEntries(
+      ["accession", "slide"].map((name) => [name, draft[name].value.trim()]).filter(([, value]) => value)));
+    const twice = labels.find((one, index) => one.accession &&
+      labels.slice(0, index).some((other) => other.accession === one.accession && other.slide === one.slide));
+    if (labels.length === 0) return "Choose a slide first.";
+    if (!fields.has("stains")) return "Choose at least one stain.";
+    if (Number.isNaN(mpp)) return "Give the resolution as a number, such as 0.25.";
+    if (twice) return `Give the slides of ${twice.accession} labels that tell them apart.`;
+
+    const common = {
       model: fields.get("model"),
       stains: fields.getAll("stains"),
-      mpp: fields.has("mpp") ? +fields.get("mpp") : null,
       format: fields.get("format"),
       qc: fields.get("qc") ?? "reject",
-      metadata: accession ? { accession } : {},
+      mpp,
     };
-    // An upload from here is for one job, so its id keeps a retry from making two.
-    const headers = { "Idempotency-Key": this.#slide.id };
-    await persistently(() => json("v1/jobs", { method: "POST", body, headers }));
-    this.#slide = null;
-    this.#choose(null);
-    // Neither an accession nor an override of QC may carry over to the next slide.
-    this.form.elements.accession.value = "";
+    [...this.#drafts].forEach((draft, index) => {
+      this.send(draft.file, { ...common, metadata: labels[index] });
+      this.#remove(draft);
+    });
+    // Overrides were meant for these slides only.
     this.form.elements.qc.checked = false;
-    this.oncreated();
+    this.form.elements.mpp.value = "";
+    return null;
   }
 }

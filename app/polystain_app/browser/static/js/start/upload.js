@@ -4,14 +4,16 @@ import { Refusal, address, authorization, json, send } from "../api.js";
 import { pause } from "../dom.js";
 
 const TRIES = 12;
+const UNREADABLE = "This file can't be read: it was moved, changed or unplugged after it was chosen. Drop it again.";
 
-export async function persistently(attempt, signal) {
+export async function persistently(attempt, signal, onsilence) {
   for (let tried = 1; ; tried++) {
     signal?.throwIfAborted();
     try {
       return await attempt();
     } catch (error) {
       if (!error.transient || tried === TRIES) throw error;
+      onsilence?.();
       await pause(tried);
     }
   }
@@ -34,18 +36,23 @@ function putPart(path, part, onprogress, signal) {
 }
 
 // Resolves to the slide's record. The file's name, which can be a patient's, is never sent.
+// `onprogress` gets the bytes that have gone, or null while the service doesn't answer.
 export async function uploadSlide(file, onprogress, signal) {
-  const upload = await json("v1/uploads", { method: "POST", body: { bytes: file.size, keep: false } });
+  const trying = (attempt) => persistently(attempt, signal, () => onprogress(null));
+  const upload = await trying(() => json("v1/uploads", { method: "POST", body: { bytes: file.size, keep: false } }));
   const path = `v1/uploads/${upload.id}`;
   try {
     for (let start = 0, number = 1; start < file.size; start += upload.part_bytes, number++) {
-      const part = file.slice(start, start + upload.part_bytes);
-      await persistently(() => putPart(`${path}/parts/${number}`, part, (sent) => onprogress(start + sent), signal), signal);
+      const part = await file.slice(start, start + upload.part_bytes).arrayBuffer().catch(() => {
+        throw Object.assign(new Error(UNREADABLE), { final: true });
+      });
+      await trying(() => putPart(`${path}/parts/${number}`, new Blob([part]), (sent) => onprogress(start + sent), signal));
     }
   } catch (error) {
     // If this fails too, the service sweeps the upload away later.
     send(path, { method: "DELETE" }).catch(() => {});
     throw error;
   }
+  onprogress(file.size);
   return persistently(() => json(`${path}/complete`, { method: "POST" }));
 }

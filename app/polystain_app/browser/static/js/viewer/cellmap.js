@@ -2,17 +2,17 @@
 
 import { bitmap } from "../api.js";
 import { h } from "../dom.js";
+import { untilMended } from "../trouble.js";
 import { TILE_PX, topLevel } from "./result.js";
 import { NOT_STAINED, levelOfHeat } from "./scales.js";
 
 const KEPT_TILES = 200;
-const RETRY_MS = 5000;
 
 export class CellMap {
   #tiles = new Map();
 
-  constructor(result, { file, stain, measure }, onload, onerror) {
-    Object.assign(this, { stain, measure, onload, onerror });
+  constructor(result, { file, stain, measure }, onload) {
+    Object.assign(this, { stain, measure, onload });
     this.path = result.layerPath(file);
     this.coloured = file.kind === "heatmap";
     this.cellPx = Math.round(file.mpp / result.mpp);
@@ -23,6 +23,16 @@ export class CellMap {
 
   // The loaded tiles in view, each with its `box` in the model plane. The missing ones are asked for.
   visible(camera) {
+    return this.#inView(camera).filter((tile) => tile.levels);
+  }
+
+  // In words, if part of the view has no map yet. A picture without its map must not pass for one without doubt.
+  lacks(camera) {
+    const missing = this.#inView(camera).filter((tile) => !tile.levels);
+    return missing.length === 0 ? undefined : missing.some((tile) => tile.failed) ? "did not load" : "loading";
+  }
+
+  #inView(camera) {
     const halvings = Math.min(this.top, Math.max(0, Math.ceil(-Math.log2(camera.scale * this.cellPx))));
     const cells = TILE_PX * 2 ** halvings;
     const span = (start, length, all) => {
@@ -35,7 +45,7 @@ export class CellMap {
     for (let row = top; row <= bottom; row++) {
       for (let column = left; column <= right; column++) found.push(this.#tile(halvings, column, row));
     }
-    return found.filter((tile) => tile.levels);
+    return found;
   }
 
   levelAt(camera, { x, y }) {
@@ -52,12 +62,11 @@ export class CellMap {
     let tile = this.#tiles.get(name);
     if (!tile) {
       tile = { pictures: new WeakMap(), sidePx: this.cellPx * 2 ** halvings };
-      bitmap(`${this.path}_files/${name}.png`).then(
-        (image) => this.#store(tile, image, column, row),
-        (error) => {
-          setTimeout(() => this.#tiles.delete(name), RETRY_MS);
-          this.onerror(error);
-        });
+      untilMended("A map did not load.", () => bitmap(`${this.path}_files/${name}.png`).catch((error) => {
+        tile.failed = true;
+        this.onload();
+        throw error;
+      })).then((image) => this.#store(tile, image, column, row));
     }
     // A Map keeps the order of insertion, so the first is the one longest unused.
     this.#tiles.delete(name);

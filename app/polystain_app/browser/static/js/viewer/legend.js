@@ -8,13 +8,22 @@ const MEASURES = {
     name: "Confidence",
     meaning: "The model's estimate that the virtual stain is right here. High confidence is no proof.",
   },
+  plausibility: {
+    name: "Plausibility",
+    meaning: "How real the stain looks, on tissue that the model knows; 0.6 at most. " +
+      "This stain's errors were never measured, so it is not the chance of being right.",
+  },
+  positive: {
+    name: "Positive area",
+    meaning: "Cyan is where the virtual stain is brown. It is computed, and measures no antibody.",
+  },
   realism: {
     name: "Realism",
     meaning: "How much the picture looks like a real slide. A wrong stain can look entirely real.",
   },
   quality: {
     name: "Scan quality",
-    meaning: "Under 0.5, the H&E is flagged for blur, ink, folds or the like.",
+    meaning: "How clean the H&E is. Under 0.5 it is flagged for blur, ink, folds or the like. It says nothing about a stain.",
   },
 };
 
@@ -27,9 +36,9 @@ export function mapName({ stain, measure }, withStain) {
 export function setUpOverlays(stage) {
   const form = byId("overlay");
   // Each pane's own map. Beside the stains' confidence, the H&E shows its quality.
-  const ownMap = (pane, measure) => pane.maps.find((map) =>
-    map.stain === (pane.stain?.name ?? null) && map.measure === (measure === "confidence" && !pane.stain ? "quality" : measure));
-  const offered = ["none", "confidence", "realism"]
+  const ownMap = (pane, measure) => pane.maps.find((map) => map.stain === (pane.stain?.name ?? null) &&
+    (measure === "confidence" ? ["confidence", "plausibility", "quality"] : [measure]).includes(map.measure));
+  const offered = ["none", "confidence", "realism", "positive"]
     .filter((measure) => measure === "none" || stage.panes.some((pane) => ownMap(pane, measure)));
   const current = () => offered.find((measure) => stage.open.every((pane) => pane.map === ownMap(pane, measure)));
   const choose = (measure) => {
@@ -38,7 +47,7 @@ export function setUpOverlays(stage) {
   };
   const restyle = () => {
     const { opacity, threshold, scale } = form.elements;
-    stage.look = { opacity: +opacity.value, palette: palette(scale.value, +threshold.value) };
+    stage.look = { opacity: +opacity.value, palette: palette(scale.value, +threshold.value), grey: scale.value !== "yellow" };
     byId("opacity-value").value = `${Math.round(100 * opacity.value)}%`;
     byId("threshold-value").value = (+threshold.value).toFixed(2);
     byId("ramp").style.backgroundImage = gradient(scale.value);
@@ -52,10 +61,11 @@ export function setUpOverlays(stage) {
     const measures = new Set(stage.open.map((pane) => pane.map?.measure).filter(Boolean));
     for (const radio of form.elements.measure) radio.checked = radio.value === current();
     byId("legend").hidden = measures.size === 0;
+    for (const part of form.querySelectorAll(".graded")) part.hidden = measures.size === 1 && measures.has("positive");
     fill(byId("meanings"), Object.entries(MEASURES).map(([measure, { name, meaning }]) =>
       measures.has(measure) && h("p", null, h("strong", null, `${name}. `), meaning)));
   });
   restyle();
-  if (stage.panes.length === 1 && offered.includes("confidence")) choose("confidence");
+  if (!stage.panes.some((pane) => pane.stain) && offered.includes("confidence")) choose("confidence");
   return () => choose(offered[(offered.indexOf(current()) + 1) % offered.length]);
 }

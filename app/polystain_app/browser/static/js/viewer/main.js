@@ -1,14 +1,14 @@
 // The viewer page: waits for its job, then builds the panes and connects the controls.
 
-import { json, linkToken, subjectId } from "../api.js";
-import { byId, fill, h, pause, reporting } from "../dom.js";
-import { moment } from "../format.js";
-import { failure, jobProgress, jobTitle, unfinished } from "../jobstate.js";
+import { address } from "../api.js";
+import { byId, fill, h, reporting } from "../dom.js";
+import { failure } from "../jobstate.js";
+import { linkToken } from "../session.js";
 import { showLink } from "../share.js";
-import { firstRequest } from "../signin.js";
-import { keepPositionInAddress, position, withPosition } from "./address.js";
+import { untilMended } from "../trouble.js";
+import { keepViewInAddress, withView } from "./address.js";
 import { showDetails } from "./details.js";
-import { setUpDoubts } from "./doubts.js";
+import { Doubts } from "./doubts.js";
 import { Feedback } from "./feedback.js";
 import { setUpKeys, showKeys } from "./keyboard.js";
 import { setUpOverlays } from "./legend.js";
@@ -16,74 +16,69 @@ import { setUpNavigator } from "./navigator.js";
 import { Result } from "./result.js";
 import { Stage } from "./stage.js";
 import { showVerdicts } from "./verdicts.js";
+import { finishedJob, freshJob, say, sayWhyNot, watchJob } from "./watch.js";
 
-const say = (headline, ...body) => fill(byId("message"), h(".card", null, h("h2", null, headline), body));
-
-async function finishedJob() {
-  const path = `v1/jobs/${subjectId}`;
-  let job = await firstRequest(path);
-  byId("title").textContent = jobTitle(job);
-  byId("subtitle").textContent = `${job.stains.join(", ")} · ${moment(job.created_at)}`;
-  while (unfinished(job)) {
-    say("The stains are on their way", jobProgress(job));
-    job = await json(`${path}?wait=1`).catch(async (error) => {
-      if (!error.transient) throw error;
-      await pause(3);
-      return job;
-    });
-  }
-  return job;
-}
+// A link's holder has only that link. A key gets a new one each time, for as long as it holds.
+const viewerLink = async () => (linkToken ? location.href : (await freshJob()).viewer_url);
 
 function setUpPaneChoice(stage) {
   const buttons = stage.panes.map((pane) => h("button", { onclick: () => stage.toggle(pane) }, pane.name));
   fill(byId("pane-choice"), buttons);
   stage.addEventListener("change", () => {
     byId("flip").ariaPressed = stage.flipped;
-    stage.panes.forEach((pane, index) => {
-      buttons[index].ariaPressed = pane.open;
-      buttons[index].ariaDisabled = !stage.mayToggle(pane);
-    });
+    stage.panes.forEach((pane, index) => (buttons[index].ariaPressed = pane.open));
   });
+  stage.changed();
 }
 
 function show(result) {
-  byId("message").remove();
+  fill(byId("message"));
   for (const part of document.querySelectorAll("[data-with-result]")) part.hidden = false;
-  showVerdicts(result.report);
+  // `polystain view` shows a folder: it keeps no notes, and its links work on this computer only.
+  const { local } = result.job;
+  if (local) byId("share").hidden = byId("feedback").hidden = true;
+  if (local || !linkToken) {
+    Object.assign(byId("all-jobs"), { hidden: false, href: address(local ? `#token=${linkToken}` : "") });
+    document.querySelector(".brand").href = byId("all-jobs").href;
+  }
+  byId("flip").hidden = !result.he;
+  showVerdicts(result.job);
   const stage = new Stage(byId("panes"), result);
   const { camera } = stage;
-  keepPositionInAddress(result, camera);
   setUpPaneChoice(stage);
   const nextOverlay = setUpOverlays(stage);
-  const stepDoubts = setUpDoubts(stage);
-  const feedback = new Feedback(stage);
-  setUpKeys(stage, { nextOverlay, stepDoubts, feedback });
+  stage.arrange();
+  keepViewInAddress(stage);
+  const doubts = new Doubts(stage);
+  const feedback = local ? null : new Feedback(stage);
+  setUpKeys(stage, { nextOverlay, doubts, feedback });
 
-  const link = linkToken ? location.href : result.job.viewer_url;
-  const token = new URLSearchParams(link.split("#")[1]).get("token");
   const clicks = {
     flip: () => stage.flip(),
-    doubt: () => stepDoubts(1),
+    doubt: () => doubts.step(1),
+    "doubt-back": () => doubts.step(-1),
+    "doubt-clear": () => doubts.clear(),
     pin: () => feedback.begin(),
     "zoom-in": () => camera.zoom(2),
     "zoom-out": () => camera.zoom(0.5),
     home: () => camera.home(),
-    details: () => showDetails(result, token),
+    details: async () => showDetails(result, await freshJob(), viewerLink),
     keys: showKeys,
-    share: () => showLink("Share this view", withPosition(link, position(result, camera)),
-      "Whoever has this link can see this job at this position, and change nothing, until the link expires."),
+    share: async () => showLink("Share this view", withView(await viewerLink(), stage), "see this job as you see it now, and change nothing"),
   };
   for (const [id, action] of Object.entries(clicks)) byId(id).onclick = reporting(action);
-  reporting(() => Promise.all([setUpNavigator(stage), feedback.load()]))();
+  untilMended("The overview did not load.", setUpNavigator(stage));
+  feedback?.load();
+  return stage;
 }
 
 try {
   const job = await finishedJob();
-  if (job.report) show(await Result.open(job));
-  else if (job.error) say("This job failed", h("p", null, failure(job.error)), h("p.hint", null, job.id));
-  else say("This job was canceled");
+  if (job.report?.files.some(({ kind }) => kind === "he" || kind === "stain")) {
+    const stage = show(await Result.open(job));
+    await watchJob(() => stage.open.forEach((pane) => pane.mend()));
+  } else if (job.error) say(job.report ? "No stain was delivered" : "This job failed", h("p", null, failure(job)), h("p.hint", null, job.id));
+  else say("This job was canceled", h("p", null, "It has no result. Send the slide again to get one."));
 } catch (error) {
-  if (!byId("message")) throw error;
-  say("This job can't be shown", h("p", null, error.message));
+  sayWhyNot(error);
 }

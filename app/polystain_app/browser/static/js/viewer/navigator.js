@@ -4,7 +4,8 @@ import { blobAddress } from "../api.js";
 import { byId } from "../dom.js";
 import { TILE_PX, topLevel } from "./result.js";
 
-export async function setUpNavigator({ result, camera }) {
+// Returns a function that loads its picture.
+export function setUpNavigator({ result, camera }) {
   const [frame, image, box] = ["navigator", "overview", "in-view"].map(byId);
   const go = (event) => {
     const { x, y, width, height } = frame.getBoundingClientRect();
@@ -30,5 +31,5 @@ export async function setUpNavigator({ result, camera }) {
   follow();
 
   const level = Math.min(Math.log2(TILE_PX), topLevel(result.width, result.height));
-  image.src = await blobAddress(`${result.layerPath(result.he)}_files/${level}/0_0.jpeg`);
+  return async () => (image.src = await blobAddress(`${result.layerPath(result.base)}_files/${level}/0_0.jpeg`));
 }

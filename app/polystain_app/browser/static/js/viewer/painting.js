@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { painted } from "./cellmap.js";
-import { NOT_STAINED } from "./scales.js";
+import { NOT_STAINED, POSITIVE } from "./scales.js";
 
 const ONLY_NOT_STAINED = new Uint8ClampedArray(4 * 256).fill(255, 4 * NOT_STAINED, 4 * NOT_STAINED + 4);
 const MARK_COLOURS = { note: "#0b63ce", draft: "#0b63ce", doubt: "#c2410c" };
@@ -49,16 +49,25 @@ export function drawMap(context, camera, map, { palette, opacity }) {
   context.rect(...camera.toScreen(camera.whole));
   context.clip();
   context.globalAlpha = opacity;
-  drawTiles(context, camera, map.visible(camera), palette);
+  drawTiles(context, camera, map.visible(camera), map.measure === "positive" ? POSITIVE : palette);
   context.restore();
 }
 
-export function drawMark(context, camera, { box, kind, label }) {
+function outline(camera, rings) {
+  const path = new Path2D();
+  for (const ring of rings) {
+    ring.forEach((point, index) => path[index ? "lineTo" : "moveTo"](...camera.toScreen(point).slice(0, 2)));
+  }
+  return path;
+}
+
+export function drawMark(context, camera, { box, rings, kind, label }) {
   const [x, y, width, height] = camera.toScreen(box);
   for (const [strokeStyle, lineWidth] of [["#fff", 4], [MARK_COLOURS[kind], 2]]) {
     Object.assign(context, { strokeStyle, lineWidth });
     context.setLineDash(kind === "draft" && lineWidth === 2 ? [6, 4] : []);
-    context.strokeRect(x, y, width, height);
+    if (rings) context.stroke(outline(camera, rings));
+    else context.strokeRect(x, y, width, height);
   }
   if (!label) return;
   context.font = `600 12px ${getComputedStyle(context.canvas).fontFamily}`;

@@ -1,6 +1,8 @@
 // One pane: the H&E or a stain, with its label, its overlay, a scale bar and the crosshair.
 
-import { fill, h, toast } from "../dom.js";
+import { fill, h } from "../dom.js";
+import { doubtAbout } from "../jobstate.js";
+import { trouble } from "../trouble.js";
 import { mapName } from "./legend.js";
 import { drawMap, drawMark, hatchAll, hatchNotStained } from "./painting.js";
 import { Picture } from "./picture.js";
@@ -24,8 +26,11 @@ export class Pane {
     this.canvas = h("canvas.overlay");
     this.bar = h(".scalebar");
     this.readout = h(".readout");
-    this.withheld = h(".withheld", null, h("strong", null, `${this.name} was withheld`), stain?.reason);
-    this.view = h(".view", null, this.surface, this.canvas, h(".crosshair"), this.bar, this.readout, this.withheld);
+    this.flag = h(".flag");
+    this.doubt = stain && doubtAbout(stain, stage.result.report.qc);
+    this.withheld = h(".withheld", null, h("strong", null, `${this.name} was withheld`), this.doubt && `Cause: ${this.doubt}.`);
+    this.view = h(".view", null, this.surface, this.canvas, h(".crosshair"), this.bar,
+      h(".labels", null, this.flag, this.readout), this.withheld);
     this.element = h("section.pane", { "data-pane": this.name, ariaLabel: this.name, hidden: true },
       h("header", null, this.label, this.maps.length > 0 && this.choice), this.view);
   }
@@ -47,6 +52,8 @@ export class Pane {
     this.element.hidden = !open;
     this.picture?.viewer.destroy();
     this.picture = null;
+    this.incomplete = false;
+    trouble(this);
     if (!open) return;
     const { result, camera } = this.stage;
     this.picture = new Picture(this.surface, result, camera, [this.file, result.he].filter(Boolean));
@@ -54,8 +61,11 @@ export class Pane {
     viewer.canvas.ariaLabel = `${this.name} picture. Arrow keys pan; plus and minus zoom.`;
     viewer.canvas.role = "img";
     viewer.addHandler("update-viewport", () => this.paint());
-    viewer.addHandler("tile-load-failed", ({ maxReached }) =>
-      maxReached && toast(`Part of ${this.name} did not load. Reload the page.`));
+    viewer.addHandler("tile-load-failed", ({ maxReached }) => {
+      if (!maxReached || viewer !== this.picture?.viewer) return;
+      this.incomplete = true;
+      trouble(this, "Part of a picture did not load. Trying again.");
+    });
     viewer.addHandler("canvas-press", ({ position }) => (this.pressed = camera.fromScreen(position)));
     viewer.addHandler("canvas-drag", (event) => {
       event.preventDefaultAction = Boolean(this.stage.ondraw);
@@ -64,16 +74,22 @@ export class Pane {
     viewer.addHandler("canvas-drag-end", (event) => (event.preventDefaultAction = Boolean(this.stage.ondraw)));
   }
 
+  // OpenSeadragon never asks again for a tile that it has given up on.
+  mend() {
+    if (!this.incomplete) return;
+    this.open = true;
+    this.refresh();
+  }
+
   // After a change of flip, overlay or marks.
   refresh() {
     const real = !this.stain || this.stage.flipped;
     const [kind, badge] = real ? ["real", "SCAN"] : this.file ? ["virtual", "VIRTUAL"] : ["alarm", "WITHHELD"];
-    const unfamiliar = !real && this.file && this.stain.verdict === "unfamiliar";
-    fill(this.label,
-      h(`span.badge.${kind}`, null, badge),
-      h("span.name", null, real ? "H&E" : this.name),
-      real && this.stain && h("span.aside", null, `in place of ${this.name}`),
-      unfamiliar && h("span.aside.warning", null, "unfamiliar tissue"));
+    fill(this.label, h(`span.badge.${kind}`, null, badge), h("span.name", null, real ? "H&E" : this.name));
+    const warning = real ? this.stain && `In place of ${this.name}` : this.file && this.doubt && `May be wrong: ${this.doubt}`;
+    this.flag.textContent = warning || "";
+    // Where a scale has colours that stains have too, the picture gives up its own.
+    this.surface.classList.toggle("grey", Boolean(this.map && this.map.measure !== "positive" && this.stage.look.grey));
     this.withheld.hidden = real || Boolean(this.file);
     this.picture.show(real && this.file ? 1 : 0);
     this.paint();
@@ -87,7 +103,7 @@ export class Pane {
     const context = this.canvas.getContext("2d");
     context.scale(devicePixelRatio, devicePixelRatio);
     // Every one-band map of a job marks the same cells as not stained.
-    const coverage = maps.find((map) => !map.coloured);
+    const coverage = maps.find((map) => !map.coloured && map.measure !== "positive");
     if (!this.withheld.hidden) hatchAll(context, camera);
     else if (coverage) hatchNotStained(context, camera, coverage);
     if (this.map) drawMap(context, camera, this.map, look);
@@ -99,9 +115,13 @@ export class Pane {
   // The overlay's value under the crosshair.
   read() {
     const { camera, pointer } = this.stage;
-    const level = pointer && this.map?.levelAt(camera, camera.fromScreen(pointer));
-    const value = { [GLASS]: "no tissue", [NOT_STAINED]: "not stained" }[level] ?? valueOf(level).toFixed(2);
-    this.readout.textContent = level == null ? "" : `${mapName(this.map, !this.stain)}: ${value}`;
+    const { map } = this;
+    const level = pointer && map?.levelAt(camera, camera.fromScreen(pointer));
+    const value = map?.measure === "positive"
+      ? (level > 127 ? "yes" : "no")
+      : { [GLASS]: "no tissue", [NOT_STAINED]: "not stained" }[level] ?? valueOf(level).toFixed(2);
+    const words = map?.lacks(camera) ?? (level != null && value);
+    this.readout.textContent = words ? `${mapName(map, !this.stain)}: ${words}` : "";
   }
 
   #drawScaleBar() {

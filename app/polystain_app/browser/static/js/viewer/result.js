@@ -5,12 +5,12 @@
 
 import { send } from "../api.js";
 
-const MAP_NAMES = { confidence: "confidence", realism: "realism", heatmap: "quality" };
+const MAP_NAMES = { confidence: "confidence", realism: "realism", heatmap: "quality", positive: "positive" };
 
 export class Result {
   static async open(job) {
     const result = new Result(job);
-    const xml = await (await send(`${result.layerPath(result.he)}.dzi`)).text();
+    const xml = await (await send(`${result.layerPath(result.base)}.dzi`)).text();
     const size = new DOMParser().parseFromString(xml, "text/xml").querySelector("Size");
     result.width = +size.getAttribute("Width");
     result.height = +size.getAttribute("Height");
@@ -22,12 +22,20 @@ export class Result {
     this.path = `v1/jobs/${job.id}`;
     this.report = job.report;
     this.he = this.file("he");
-    this.mpp = this.he.mpp;
+    // A folder's result may have been written without its H&E.
+    this.base = this.he ?? this.report.files.find((file) => file.kind === "stain");
+    this.mpp = this.base.mpp;
     this.area = this.report.region ?? { ...this.report.slide, x: 0, y: 0 };
     // A stain's heatmap only repeats its confidence; the input's is the one record of its quality.
     this.maps = this.report.files
       .filter((file) => file.kind in MAP_NAMES && !(file.kind === "heatmap" && file.stain))
-      .map((file) => ({ file, stain: file.stain, measure: MAP_NAMES[file.kind] }));
+      .map((file) => ({ file, stain: file.stain, measure: this.#measureOf(file) }));
+  }
+
+  // Without a measured error, a confidence map says only how much the stain resembles what the model knows.
+  #measureOf({ kind, stain }) {
+    const basis = this.report.stains.find(({ name }) => name === stain)?.confidence_basis;
+    return kind === "confidence" && !basis.includes("predicted_error") ? "plausibility" : MAP_NAMES[kind];
   }
 
   file(kind, stain = null) {
@@ -35,9 +43,7 @@ export class Result {
   }
 
   layerPath(file) {
-    const kind = file.kind === "stain" || file.kind === "he" ? "" : `-${file.kind}`;
-    const name = file.stain ? `VIRTUAL-${file.stain}${kind}` : `INPUT${kind || "-HE"}`;
-    return `${this.path}/layers/${encodeURIComponent(name)}`;
+    return `${this.path}/layers/${encodeURIComponent(file.name.replace(/(\.ome\.tif|\.tif|-level\d+\.dcm)$/, ""))}`;
   }
 
   filePath(file) {

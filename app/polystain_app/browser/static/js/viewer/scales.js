@@ -16,7 +16,12 @@ const JET = [
   [128, 0, 0], [255, 0, 0], [255, 128, 0], [255, 255, 0], [128, 255, 128],
   [0, 255, 255], [0, 128, 255], [0, 0, 255], [0, 0, 128],
 ];
-const SCALES = { viridis: VIRIDIS, jet: JET };
+// No stain is lemon yellow, and what is trusted stays clear.
+const YELLOW = [255, 255, 215, 130, 0].map((alpha) => [255, 240, 0, alpha]);
+const SCALES = { yellow: YELLOW, viridis: VIRIDIS, jet: JET };
+
+// For a mask, whose byte is the positive share. No stain is cyan either.
+export const POSITIVE = Uint8ClampedArray.from({ length: 4 * 256 }, (_, i) => [0, 230, 255, i >> 2][i % 4]);
 
 export const valueOf = (level) => (level - LOWEST) / (HIGHEST - LOWEST);
 
@@ -30,12 +35,13 @@ function colour(stops, share) {
 export function palette(scale, threshold) {
   const colours = new Uint8ClampedArray(4 * 256);
   for (let level = LOWEST; level <= HIGHEST && valueOf(level) <= threshold; level++) {
-    colours.set([...colour(SCALES[scale], level / HIGHEST), 255], 4 * level);
+    colours.set([...colour(SCALES[scale], level / HIGHEST), 255].slice(0, 4), 4 * level);
   }
   return colours;
 }
 
-export const gradient = (scale) => `linear-gradient(to right, ${SCALES[scale].map((rgb) => `rgb(${rgb})`)})`;
+export const gradient = (scale) =>
+  `linear-gradient(to right, ${SCALES[scale].map(([r, g, b, alpha = 255]) => `rgb(${r} ${g} ${b} / ${alpha / 255})`)})`;
 
 const LEVEL_BY_GREEN = Uint8Array.from({ length: 256 }, (_, green) => {
   let level = LOWEST;
