@@ -11,8 +11,8 @@ import torch
 
 from benchmarks.engine import Engine
 
-ENGINE = ["atlas_against_peer", "paper_against_peer", "arithmetic", "scaling", "memory", "interfaces"]
-ON_REQUEST = ["atlas_against_peers_paper"]
+ENGINE = ["released", "expert", "atlas_against_peer", "paper_against_peer", "outside_the_networks"]
+ENGINE += ["scaling", "memory", "interfaces", "cohort"]
 PROGRAMS = ["service", "viewer"]
 
 
@@ -32,19 +32,18 @@ def add_slide_option(parser: argparse.ArgumentParser) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=ENGINE + ON_REQUEST + PROGRAMS, default=ENGINE + PROGRAMS
-    )
+    parser.add_argument("--only", nargs="+", choices=ENGINE + PROGRAMS, default=ENGINE + PROGRAMS)
     add_slide_option(parser)
     arguments = parser.parse_args()
     show("machine", {"threads": torch.get_num_threads(), "torch": torch.__version__})
     with tempfile.TemporaryDirectory() as scratch:
         engine = Engine(arguments.slide, Path(scratch))
         for name in arguments.only:
-            if name in ENGINE + ON_REQUEST:
+            if name in ENGINE:
                 show(name, getattr(engine, name)())
             else:
-                subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+                slide = ["--slide", arguments.slide] * (name == "service")
+                subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *slide], check=True)
 
 
 if __name__ == "__main__":

@@ -6,19 +6,21 @@ import sys
 import time
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tifffile
-import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import peer
+from benchmarks.expert import Expert
+from benchmarks.released import PROCESSORS, against_released
 from benchmarks.slides import densest_tissue, make_slide
 from benchmarks.timing import seconds
 from polystain import Stainer
-from polystain.device import fastest_dtype
+from polystain.datasets.layout import write_rgb
 from polystain.geometry import Size
 from polystain.inference.networks import Networks
+from polystain_models.networks.dab import Counterstain
 from polystain_models.weights import untrained_bundle
 
 POLYSTAIN = Path(sys.executable).with_name("polystain")
@@ -65,53 +67,87 @@ class Engine:
         ours_s = self.ours(slide, stains, stainer, repeats)
         peer_s = seconds(lambda: peer.stain(stainer.bundle, slide, stains, theirs, self.device))
         agreement = min(agreement_db(self.scratch / "ours", theirs, stain) for stain in stains)
-        bf16_s = seconds(lambda: peer.stain(stainer.bundle, slide, stains, theirs, self.device, bf16=True))
-        return {
-            "ours_s": ours_s,
-            "peer_s": peer_s,
-            "ratio": peer_s / ours_s,
-            "agreement_db": agreement,
-            "peer_bf16_s": bf16_s,
-        }
+        return {"ours_s": ours_s, "peer_s": peer_s, "ratio": peer_s / ours_s, "agreement_db": agreement}
 
     def atlas_against_peer(self) -> dict:
-        figures = self.against_peer(self.atlas, self.slide, ONE_STAIN, repeats=3)
-        return figures | {"ours_windows_s": self.ours(self.slide, ONE_STAIN, repeats=1, tiling="windows")}
+        return self.against_peer(self.atlas, self.slide, ONE_STAIN, repeats=3)
 
     def paper_against_peer(self, stains: int = 1, side_px: int = 2144) -> dict:
         names, slide = list("ABCDEFGH"[:stains]), self.made(side_px, side_px)
         bundle = untrained_bundle(self.scratch / f"paper-{stains}", "paper", "paper", names)
-        figures = self.against_peer(Stainer(bundle.folder, self.device), slide, names, repeats=1)
-        atlas_s = self.ours(slide, ONE_STAIN)
-        return figures | {"atlas_s": atlas_s, "atlas_ratio": figures["peer_s"] / atlas_s}
+        return self.against_peer(Stainer(bundle.folder, self.device), slide, names, repeats=1)
 
-    def atlas_against_peers_paper(self) -> dict:
-        """Two different models, on the real slide. On one thread, the peer needs 2.5 minutes per mm² of tissue."""
-        bundle = untrained_bundle(self.scratch / "peers-paper", "paper", "paper", ["A"])
-        peer_s = seconds(lambda: peer.stain(bundle, self.slide, ["A"], self.scratch / "peer", self.device))
-        ours_s = self.ours(self.slide, ONE_STAIN, repeats=5)
-        return {"ours_s": ours_s, "peer_s": peer_s, "ratio": peer_s / ours_s}
+    def released(self) -> dict:
+        figures = {name: against_released(self.slide, self.scratch, name) for name in PROCESSORS}
+        return figures | {"solid": against_released(self.made(6000, 6000), self.scratch, "this")}
 
-    def arithmetic(self) -> dict:
-        """Useful means once per pixel of the slide: halos and the QC sample are not counted."""
-        dtype = fastest_dtype(self.atlas.device)
-        matrix = torch.randn(4096, 4096).to(dtype)
-        ceiling = 2 * 4096**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
-        figures = {"matrix_gflops": ceiling / 1e9}
-        for label, names in (("one_stain", ONE_STAIN), ("all_stains", self.all_stains)):
-            stains = self.atlas.bundle.manifest.select(names)
-            # In float32, because the counter doesn't know the fused convolutions.
-            networks = Networks.load(self.atlas.bundle, stains, self.atlas.device, torch.float32)
-            with FlopCounterMode(display=False) as counter:
-                networks(self.tissue[None])
-            taken = self.ours(self.made(6000, 6000), names)
-            useful = counter.get_total_flops() * (6000 / 512) ** 2 / taken
-            figures[label] = {
-                "gflop_per_512": counter.get_total_flops() / 1e9,
-                "mpx_per_s": 36 / taken,
-                "share": useful / ceiling,
-            }
+    def expert(self) -> dict:
+        """Its graph in float32, and quantised to int8."""
+        figures = {"ours_s": self.ours(self.slide, ONE_STAIN)}
+        for name, sample in (("float32", None), ("int8", self.tissue)):
+            script = Expert(self.atlas.bundle, *ONE_STAIN, self.scratch, sample)
+            taken = seconds(lambda script=script: script.stain(self.slide, self.scratch / "expert"), 3)
+            agreement = agreement_db(self.scratch / "ours", self.scratch / "expert", *ONE_STAIN)
+            figures[name] = {"seconds": taken, "ratio": taken / figures["ours_s"], "agreement_db": agreement}
         return figures
+
+    def outside_the_networks(self) -> dict:
+        """Processor time for all stains and the H&E, on solid tissue. Composing the pictures counts as outside."""
+        slide, spent = self.made(8000, 8000), {"inside": [], "composing": []}
+
+        def timed(owner: type, name: str, kind: str):
+            original = getattr(owner, name)
+
+            def call(*arguments):
+                started, result = time.thread_time(), original(*arguments)
+                spent[kind].append(time.thread_time() - started)
+                return result
+
+            return mock.patch.object(owner, name, call)
+
+        with (
+            timed(Networks, "__call__", "inside"),
+            timed(Counterstain, "__init__", "composing"),
+            timed(Counterstain, "with_dab", "composing"),
+        ):
+            started = time.process_time()
+            taken = self.ours(slide, self.all_stains, repeats=1, with_he=True)
+            total = time.process_time() - started
+        inside, composing = map(sum, spent.values())
+        return {
+            "outside_s_per_mpx": (total - inside + composing) / 64,
+            "of_which_composing": composing / 64,
+            "all_s_per_mpx": total / 64,
+            "busy_cores": total / taken,
+            "mpx_per_s": 64 / taken,
+        }
+
+    def cohort(self) -> dict:
+        """Small slides, and then the same command again."""
+        folder, side_px = self.scratch / "cohort", 128
+        folder.mkdir()
+        for number in range(1000):
+            write_rgb(
+                folder / f"{number}.png",
+                self.tissue[number // 32 * 8 :, number % 32 * 8 :][:side_px, :side_px],
+            )
+        command = [
+            POLYSTAIN,
+            "run",
+            folder,
+            "--stains",
+            "panCK",
+            "--mpp",
+            "1",
+            "--qc",
+            "warn",
+            "-o",
+            self.scratch / "results",
+        ]
+        return {
+            name: seconds(lambda: subprocess.run(command, capture_output=True, check=True))
+            for name in ("first_s", "rerun_s")
+        }
 
     def scaling(self) -> dict:
         tissue = Size(3000, 3000)

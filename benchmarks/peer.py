@@ -13,10 +13,13 @@ import pyvips
 import torch
 from monai.inferers import sliding_window_inference
 
+from polystain.device import as_rgb, to_images
 from polystain.options import StainOptions
 from polystain.outputs.layers import JPEG_QUALITY
 from polystain.tiling import Tiling
 from polystain_models.bundle import Bundle
+from polystain_models.networks import dab
+from polystain_models.networks.marker import MarkerMaps
 from polystain_models.weights import load_part
 
 CELL = 16
@@ -24,9 +27,7 @@ BATCH = {"cpu": 2, "cuda": 16}
 
 
 @torch.inference_mode()
-def stain(
-    bundle: Bundle, slide: Path, names: list[str], out: Path, device: str = "cpu", bf16: bool = False
-) -> None:
+def stain(bundle: Bundle, slide: Path, names: list[str], out: Path, device: str = "cpu") -> None:
     manifest = bundle.manifest
     stains = manifest.select(names)
     tiling = Tiling.choose(manifest, StainOptions(stains=tuple(names)))
@@ -42,17 +43,19 @@ def stain(
         return (discriminator.cells(images).float().clamp(-1, 1).amin(1, keepdim=True) + 1) / 2
 
     def predict(images):
-        with torch.autocast(device, torch.bfloat16, enabled=bf16):
-            features, outputs = encoder(images), {"HE-realism": realism(he_discriminator, images)}
-            for name, (decoder, discriminator) in networks.items():
-                outputs[name] = decoder(features).float().clamp(-1, 1)
-                outputs[f"{name}-realism"] = realism(discriminator, outputs[name])
+        features, outputs = encoder(images), {"HE-realism": realism(he_discriminator, images)}
+        for name, (decoder, discriminator) in networks.items():
+            made = decoder(features)
+            if isinstance(made, MarkerMaps):
+                made = to_images(dab.compose(as_rgb(images), made, decoder.nuclear), images.device)
+            outputs[name] = made.float().clamp(-1, 1)
+            outputs[f"{name}-realism"] = realism(discriminator, outputs[name])
         return outputs
 
     rgb = _read(slide, manifest.mpp)
     height, width = rgb.shape[:2]
     padded = np.pad(rgb, ((margin, window), (margin, window), (0, 0)), "symmetric")
-    tissue = _tissue(padded)
+    tissue = tissue_cells(padded)
     rows, columns = len(tiling.origins(height)), len(tiling.origins(width))
     wanted = np.array(
         [
@@ -142,7 +145,7 @@ def _read(path, mpp):
     return rgb if rgb.shape[1::-1] == size else cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
 
 
-def _tissue(rgb):
+def tissue_cells(rgb):
     small = cv2.resize(rgb, None, fx=1 / CELL, fy=1 / CELL, interpolation=cv2.INTER_AREA)
     coloured = (cv2.cvtColor(small, cv2.COLOR_RGB2HSV)[..., 1] > 10).astype(np.uint8)
     return cv2.morphologyEx(coloured, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)) > 0

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from sqlalchemy import insert, select, text
 
+from benchmarks.__main__ import add_slide_option
 from benchmarks.slides import densest_tissue, make_slide
 from benchmarks.timing import seconds
+from polystain import Stainer
 from polystain.geometry import Size
 from polystain_app.client import Client
 from polystain_models.weights import untrained_bundle
@@ -29,7 +31,7 @@ from tests.stack.servers import running_stack
 CORES = str(len(os.sched_getaffinity(0)))
 FIELDS = {"model": "atlas", "stains": ["panCK", "CD3"], "qc": "warn"}
 REGION = FIELDS | {"stains": ["panCK"], "region": "600,900,1024,1024"}
-MEASURES = ("embedded", "workers", "search")
+MEASURES = ("embedded", "queue", "workers", "search")
 
 
 def stain(service: Service, slide: Path, fields: dict, out: Path | None = None) -> dict:
@@ -56,6 +58,27 @@ def embedded(folder: Path, slide: Path) -> dict:
         "served_over_run": served / run,
         "served_over_run_without_its_start": served / inner,
     }
+
+
+def queue(service: Service, biopsy: Path, count: int = 20) -> dict:
+    """Uploaded slides through one Celery worker on every core, against the same in this process."""
+    stainer, stains = Stainer("atlas"), FIELDS["stains"]
+
+    def here() -> None:
+        stainer.stain(biopsy, stains, service.folder / "here", qc="warn", with_he=True)
+
+    def served(slides: list[str]) -> None:
+        queued = [service.http.post("/v1/jobs", json=FIELDS | {"slide_id": each}).json() for each in slides]
+        assert all(service.finished(job)["status"] == "succeeded" for job in queued)
+
+    service.start_worker()
+    content = biopsy.read_bytes()
+    slides = [
+        service.http.post("/v1/slides", content=content + bytes(n)).json()["id"] for n in range(1 + count)
+    ]
+    served(slides[:1]), here()
+    warm_s, served_s = seconds(lambda: [here() for _ in range(count)]), seconds(lambda: served(slides[1:]))
+    return {"warm_process_s": warm_s, "served_s": served_s, "ratio": served_s / warm_s}
 
 
 def workers(service: Service, slide: Path) -> dict:
@@ -186,6 +209,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=MEASURES, default=MEASURES)
     parser.add_argument("--size", type=int, nargs=2, default=(8192, 4096), help="of solid tissue, in µm")
     parser.add_argument("--jobs", type=int, default=100_000)
+    add_slide_option(parser)
     arguments = parser.parse_args()
 
     def show(name: str, figures: dict) -> None:
@@ -202,6 +226,9 @@ def main() -> None:
         if set(arguments.only) == {"embedded"}:
             return
         with running_stack() as stack:
+            if "queue" in arguments.only:
+                with Service(folder / "queue", folder, stack.env() | {"OMP_NUM_THREADS": CORES}) as service:
+                    show("queue", queue(service, arguments.slide))
             if "workers" in arguments.only:
                 with Service(folder / "workers", folder, stack.env()) as service:
                     show("workers", workers(service, slide))

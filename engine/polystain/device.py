@@ -50,16 +50,18 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def to_images(rgb: NDArray[np.uint8], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    """(N, H, W, 3) bytes to (N, 3, H, W) in [-1, 1]. The memory stays channels-last."""
-    pixels = torch.from_numpy(rgb)
+    """(N, H, W, 3) bytes to (N, 3, H, W) in [-1, 1], or as bytes still. The memory stays channels-last."""
+    pixels = torch.from_numpy(rgb).permute(0, 3, 1, 2)
     if device.type == "cuda":
         pixels = pixels.pin_memory().to(device, non_blocking=True)
     # 127.5 less than a byte is exact even in bfloat16, so the value is rounded only once.
-    return pixels.permute(0, 3, 1, 2).to(dtype).sub_(127.5).div_(127.5)
+    return pixels if dtype == torch.uint8 else pixels.to(dtype).sub_(127.5).div_(127.5)
 
 
 def to_bytes(images: Tensor) -> Tensor:
     """(..., 3, H, W) in [-1, 1] to (..., H, W, 3) bytes, on the same device."""
+    if not images.is_floating_point():
+        return images.movedim(-3, -1)
     return images.movedim(-3, -1).to(torch.float32, copy=True).mul_(127.5).add_(128).clamp_(0, 255).byte()
 
 

@@ -13,7 +13,7 @@ from polystain_models.schema import Written
 REPORT_FILE = "report.json"
 
 FileKind = Literal["stain", "confidence", "realism", "heatmap", "positive", "he", "preview", "regions"]
-Cause = Literal["tissue", "colour", "scale", "qc"]
+Cause = Literal["tissue", "colour", "scale", "qc", "model"]
 
 
 class Software(Written):

@@ -37,6 +37,7 @@ from polystain.trust.tally import Tally
 from polystain_models import catalog
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX
+from polystain_models.networks import integers
 
 _QC_SHARE, _WRITING_SHARE = 0.05, 0.05
 
@@ -55,18 +56,20 @@ class Examined:
 class Stainer:
     def __init__(
         self,
-        model: str | Path = catalog.DEFAULT_MODEL,
+        model: str | Path | None = None,
         device: str = "auto",
         *,
         half_precision: bool = True,
         part_px: int | None = None,
     ) -> None:
-        """`model` is an installed bundle's name or a bundle's folder. Its networks load when first needed."""
+        """`model` is an installed bundle's name or a bundle's folder; without it, the default. Its networks load
+        when first needed. Without `half_precision` they run in float32, and never in 16 bits or in integers."""
         if part_px not in (None, 1024, 2048, 4096):
             raise PolystainError("invalid_field", "part_px: must be 1024, 2048 or 4096")
         self.bundle = catalog.find(model)
         self.device = choose_device(device)
         self._dtype = fastest_dtype(self.device) if half_precision else torch.float32
+        self._integers = half_precision and self.device.type == "cpu" and integers.AVAILABLE
         self._part_px = part_px
 
     def stain(
@@ -137,7 +140,7 @@ class Stainer:
         check_format(options.format)
         options.check_slide(slide.info)
         stains = self.bundle.manifest.select(options.stains)
-        screener = Networks.load(self.bundle, stains, self.device, self._dtype, qc_only=True)
+        screener = Networks.load(self.bundle, stains, self.device, self._dtype, True, self._integers)
         view = View(slide, self.bundle.manifest.mpp, options.region)
         return make_plan(self.bundle, screener, slide.info, view, options, with_he, self._part_px, tick)
 
@@ -196,7 +199,7 @@ class Stainer:
             raise PolystainError("unknown_model", "this slide was planned with another model")
         manifest = self.bundle.manifest
         stains = manifest.select(stain.name for stain in plan.stains if not stain.withheld)
-        networks = Networks.load(self.bundle, stains, self.device, self._dtype)
+        networks = Networks.load(self.bundle, stains, self.device, self._dtype, integers=self._integers)
         return PartStainer(manifest, networks, plan.view(slide), plan)
 
     def _stain_parts(self, slide: Slide, plan: Plan, files: Sequence[Path], tick: Tick) -> None:

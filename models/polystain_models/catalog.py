@@ -1,20 +1,17 @@
 """Finding bundles by name: the shipped ones, and those in the models folder."""
 
-import os
 import re
 from pathlib import Path
 from typing import Protocol
 
+from polystain_models import choices
 from polystain_models.bundle import MANIFEST_FILE, Bundle
+from polystain_models.choices import models_dir as models_dir
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import Manifest
 
-DEFAULT_MODEL = "atlas"
+SHIPPED_MODEL = "atlas"
 SHIPPED_DIR = Path(__file__).parent / "bundles"
-
-
-def models_dir() -> Path:
-    return Path(os.environ.get("POLYSTAIN_MODELS_DIR") or Path.home() / ".polystain" / "models")
 
 
 def installed() -> list[Bundle]:
@@ -44,25 +41,47 @@ def unreadable() -> dict[Path, PolystainError]:
     return _scan()[1]
 
 
-def by_name(name: str) -> Bundle:
-    """`NAME` is the newest version, `NAME@VERSION` that one. Never a path, so it is safe for requests."""
-    bundles, faults = _scan()
-    for folder, fault in faults.items():  # it may be the newest version, which an older one must not replace
+def offered() -> list[Bundle]:
+    """Those that are not retired."""
+    gone = choices.retired(choices.changes())
+    return [each for each in installed() if each.sha256 not in gone]
+
+
+def default_name() -> str:
+    return choices.chosen_default(choices.changes()) or SHIPPED_MODEL
+
+
+def by_name(name: str | None) -> Bundle:
+    """`NAME@VERSION` is that one, and None the default. `NAME` is the default's version if that has this name, and
+    otherwise the newest. Never a path, so it is safe for requests."""
+    default = default_name()
+    if name is None or name.casefold() == default.casefold().partition("@")[0]:
+        name = default
+    for (
+        folder,
+        fault,
+    ) in unreadable().items():  # it may be the newest version, which an older one must not replace
         if name.casefold() in (folder.name.casefold(), folder.name.casefold().partition("@")[0]):
             raise fault
+    bundles = offered()
     for bundle in reversed(bundles):
         manifest = bundle.manifest
         if name.casefold() in (manifest.name.casefold(), label(manifest).casefold()):
             return bundle
     valid = ", ".join(label(each.manifest) for each in bundles)
-    raise PolystainError("unknown_model", f"there is no model {name!r}; installed: {valid}")
+    raise PolystainError("unknown_model", f"there is no model {name!r}, or it is retired; installed: {valid}")
 
 
-def find(model: str | Path) -> Bundle:
-    """A bundle's folder, or an installed bundle's name."""
-    if isinstance(model, Path) or (Path(model) / MANIFEST_FILE).exists():
+def find(model: str | Path | None) -> Bundle:
+    """A bundle's folder, an installed bundle's name, or None for the default."""
+    if isinstance(model, Path) or (model and (Path(model) / MANIFEST_FILE).exists()):
         return Bundle.open(Path(model))
     return by_name(model)
+
+
+def is_installed(bundle: Bundle) -> bool:
+    """Then its content must never change."""
+    return bundle.folder.resolve().parent in (SHIPPED_DIR.resolve(), models_dir().resolve())
 
 
 def _scan() -> tuple[list[Bundle], dict[Path, PolystainError]]:

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from polystain_models import catalog
+from polystain_models import catalog, choices
 from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle
 from polystain_models.errors import PolystainError
 from polystain_models.weights import load_part, new_bundle
@@ -11,7 +11,24 @@ from polystain_models.weights import load_part, new_bundle
 
 def install(source: Path) -> Bundle:
     """Check every network, and make the bundle appear whole or not at all. Doing it again changes nothing."""
-    bundle = Bundle.open(source)
+    bundle, made = Bundle.open(source), choices.changes()
+    label = catalog.label(bundle.manifest)
+    if any(
+        each.model.casefold() == label.casefold() and each.sha256 != bundle.sha256
+        for each in made
+        if each.action == "retire"
+    ):
+        raise PolystainError(
+            "model_exists", f"{label} was retired with other content; give this bundle a new version"
+        )
+    is_new = all(each.sha256 != bundle.sha256 for each in catalog.offered())
+    installed = _put_in_place(bundle)
+    if is_new:
+        choices.note("add", label, bundle.sha256)
+    return installed
+
+
+def _put_in_place(bundle: Bundle) -> Bundle:
     if present := _same_version(bundle):
         _verify(present)
         return present

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -47,6 +47,7 @@ def check_distinct(stains: Sequence[str]) -> None:
 StainName = Annotated[str, Field(pattern=r"^\w([\w.+/()&' -]{0,38}[\w+)])?$")]
 StainKind = Literal["antibody", "histochemical"]
 Judge = Literal["dab", "colour"]
+Standing = Literal["better", "no better", "untested"]
 Settings = dict[str, bool | int | str]
 MARKER_DECODER = "compact.marker_decoder"
 
@@ -62,6 +63,8 @@ class Part(Record):
     sha256: str
     network: str
     settings: Settings = Field(default_factory=dict)
+    integers: bool | None = None
+    """Whether the file holds what is needed to run it in 8-bit integers."""
 
 
 class Stain(Record):
@@ -77,6 +80,8 @@ class Stain(Record):
     calibration: StainCalibration | None = None
     error: Judge | None = None
     """What made a cell wrong when confidence was calibrated."""
+    against_baselines: Standing | None = None
+    """On held-out tissue. Bundles of format 1 don't say."""
 
     @property
     def judged_by(self) -> Judge:
@@ -109,6 +114,10 @@ class Manifest(Record):
     """Whether each slide's glass is brought to WHITE first, as it was in training."""
     calibration: InputCalibration | None = None
     stains: tuple[Stain, ...] = Field(min_length=1)
+    trained_on: tuple[str, ...] = ()
+    """The fingerprints of the slides that it learned from, and of their datasets."""
+    calibrated_on: tuple[str, ...] = ()
+    """Those of the held-out slides that set its thresholds."""
 
     def select(self, names: Iterable[str]) -> tuple[Stain, ...]:
         """The named stains, whatever their letter case, in the order given and once each."""
@@ -123,6 +132,17 @@ class Manifest(Record):
                 )
             chosen[stain.name] = stain
         return tuple(chosen.values())
+
+    def stain_called(self, name: str) -> Stain | None:
+        return next((stain for stain in self.stains if same_name(stain.name) == same_name(name)), None)
+
+    def with_standings(self, standings: Mapping[str, Standing]) -> Self:
+        """By the stains' names."""
+        stains = (
+            stain.model_copy(update={"against_baselines": standings.get(stain.name, stain.against_baselines)})
+            for stain in self.stains
+        )
+        return self.model_copy(update={"stains": tuple(stains)})
 
     def parts(self) -> list[Part]:
         found = [self.encoder, self.he_decoder, self.he_discriminator, self.scale_gauge]

@@ -14,6 +14,7 @@ from polystain_models.bundle import CARD_FILE, MANIFEST_FILE, Bundle, read_part
 from polystain_models.errors import MachineFault, PolystainError
 from polystain_models.manifest import Manifest, Name, Part, Stain, StainName, check_distinct, file_stem
 from polystain_models.networks.base import Network
+from polystain_models.networks.integers import is_measured
 from polystain_models.networks.registry import ARCHITECTURES, build
 from polystain_models.schema import Record
 
@@ -56,7 +57,13 @@ def save_part(folder: Path, role: str, network: Network) -> Part:
     with (folder / file).open("xb") as stream:
         stream.write(content)
     digest = hashlib.sha256(content).hexdigest()
-    return Part(file=file, sha256=digest, network=network.kind, settings=network.settings)
+    return Part(
+        file=file,
+        sha256=digest,
+        network=network.kind,
+        settings=network.settings,
+        integers=is_measured(network) or None,
+    )
 
 
 def write_manifest(folder: Path, manifest: Manifest, card: str) -> None:

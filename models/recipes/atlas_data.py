@@ -159,6 +159,11 @@ def atlas_tiles(sources: Path) -> Iterator[Picture]:
     return (picture for row, picture in _atlas_tiles(sources) if not row["artefact"])
 
 
+def squamous(sources: Path) -> Iterator[Picture]:
+    """The same tiles again, so that they can be drawn more often: they are few, and earlier runs missed them."""
+    return (each for each in atlas_tiles(sources) if each.name.endswith("squamous") and each.split == "train")
+
+
 def outlined(sources: Path) -> Iterator[Picture]:
     """Model-labelled outlines on training tiles of the kinds that earlier runs got wrong."""
     drawn: dict[str, NDArray[np.uint8]] = defaultdict(lambda: np.zeros((256, 256), np.uint8))
@@ -225,6 +230,7 @@ SETS: dict[str, Callable[[Path], Iterator[Picture]]] = {
     "artefacts": artefacts,
     "slides": slides,
     "pancreas": pancreas,
+    "squamous": squamous,
 }
 
 if __name__ == "__main__":

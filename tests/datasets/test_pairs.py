@@ -54,7 +54,7 @@ def test_a_row_may_have_one_slide_only(read):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("stained,stain", "ihc,stain", "no header"),
+        ("case,he", "case,slide", "no header"),
         ("he_mpp", "HE", "column he twice"),
         ("restained", "serial", "line 3, pairing"),
         ("PAS,restained", "../PAS,restained", "line 3, stain"),

@@ -12,11 +12,13 @@ from polystain.inference.blocks import BLOCK_SQUARES, SharedRoute, cover
 from polystain.inference.networks import Networks, StainNetworks
 from polystain.inference.windows import BATCH, WindowRoute
 from polystain.options import StainOptions
+from polystain.positive import brown
 from polystain.slides.open import array_slide
 from polystain.slides.view import View
 from polystain.tiling import Tiling
 from polystain.tissue import SQUARE_PX
 from polystain.trust.signals import INPUT_REALISM
+from tests.data import RELEASED
 
 CPU = torch.device("cpu")
 
@@ -27,6 +29,8 @@ class CellMeans:
 
 
 def networks(encoder, discriminator=None):
+    for each in filter(None, (encoder, discriminator)):
+        each.takes_bytes = False
     return Networks(discriminator, [StainNetworks("A", encoder, nn.Identity())], CPU, torch.float32)
 
 
@@ -135,7 +139,7 @@ def test_running_out_of_memory_means_smaller_passes(solid, route, monkeypatch):
 
 
 def test_shared_work_agrees_with_window_by_window_work(skin):
-    stainer = Stainer("atlas")
+    stainer = Stainer(RELEASED / "atlas-3")
     names = [stain.name for stain in stainer.bundle.manifest.stains]
     rgb = skin[Region(300, 700, 601, 533).slices]
     shared, windows = (
@@ -144,6 +148,15 @@ def test_shared_work_agrees_with_window_by_window_work(skin):
     for name in names:
         error = np.mean((shared[name].astype(float) - windows[name]) ** 2)
         assert 0 < error < 255**2 / 10**4.5, name
+
+
+def test_both_routes_stain_the_same_cells_of_a_marker(skin):
+    rgb = skin[Region(300, 700, 601, 533).slices]
+    shared, windows = (
+        brown(Stainer().stain_array(rgb, ["panCK"], mpp=1.0, tiling=each, qc="warn")["panCK"])
+        for each in ("auto", "windows")
+    )
+    assert (shared != windows).sum() < 0.03 * shared.sum()
 
 
 @given(st.integers(0, 2**32), st.integers(1, 20), st.integers(1, 20), st.floats(0, 1))

@@ -12,6 +12,7 @@ from polystain.evaluation import features
 from polystain.evaluation.evaluate import evaluate
 from polystain.evaluation.evaluator import Evaluator
 from polystain.evaluation.measuring import Measured
+from polystain.evaluation.memory import Memory
 from polystain.evaluation.options import EvaluateOptions
 from polystain.evaluation.sources import patch_sources
 from polystain.evaluation.statistics import score
@@ -113,7 +114,7 @@ def test_an_installed_model_is_left_as_it_is(he, bundle, tmp_path, monkeypatch):
 def test_patches_are_scored_at_the_models_resolution(he, bundle, tmp_path):
     data = write_set(tmp_path / "A", he, side_px=256, notes=Notes(mpp=0.5))
     stainer = Stainer(bundle, "cpu")
-    (source,) = patch_sources(data, stainer.bundle.manifest, OPTIONS)
+    (source,) = patch_sources(data, stainer.bundle.manifest, Memory([stainer.bundle.manifest]), OPTIONS)
     _, measured = Evaluator(stainer, source, OPTIONS, None).run(lambda share: None)
     assert max(len(each.cells["error"]) for each in measured) == (128 // 64) ** 2
 

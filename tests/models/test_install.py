@@ -66,7 +66,7 @@ def test_of_simultaneous_installs_one_content_wins_and_the_other_is_refused(vari
         runs = [pool.submit(install, source) for source in sources]
     outcomes = [run.exception().code if run.exception() else run.result().sha256 for run in runs]
     assert sorted(outcomes) == sorted([catalog.by_name("small").sha256, "model_exists"] * 2)
-    assert [each.name for each in models_dir.iterdir()] == ["small@0"]
+    assert sorted(each.name for each in models_dir.iterdir()) == ["changes.jsonl", "small@0"]
 
 
 def _flip_a_byte(variant):

@@ -7,6 +7,7 @@ import subprocess
 from importlib.metadata import distribution
 from pathlib import Path
 
+import cv2
 import imagecodecs
 import numpy as np
 import openslide
@@ -19,7 +20,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom.encaps import get_frame
 
-from polystain import PolystainError
+from polystain import PolystainError, Stainer
 from polystain.geometry import Region, Size
 from polystain.outputs import dicom, pyramid, tiff
 from polystain.outputs.layers import Layer
@@ -27,6 +28,8 @@ from polystain.outputs.parts import PartWriter, read_note
 from polystain.outputs.provenance import NOTICE, read_provenance
 from polystain.outputs.pyramid import check_format, overview, write_layer
 from polystain.outputs.regions import Outline, write_geojson
+from polystain.positive import brown
+from tests.data import DEMO_SLIDE
 from tests.slides import samples
 from tests.slides.samples import GLASS, difference
 
@@ -45,7 +48,15 @@ def write_parts(folder, layer, pixels, side):
 
 
 def psnr(a, b):
-    return 10 * np.log10(255**2 / np.mean(difference(a, b) ** 2))
+    return 10 * np.log10(255**2 / (np.mean(difference(a, b) ** 2) + 1e-9))
+
+
+def coded(pixels):
+    """As its tiles' streams hold it, so that any loss or shift of colour by a container shows."""
+    result = pixels.copy()
+    for tile in Region(0, 0, *pixels.shape[1::-1]).split(256):
+        result[tile.slices] = STAIN.decode(STAIN.encode(pixels[tile.slices]))[: tile.height, : tile.width]
+    return result
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +86,9 @@ def test_every_level_equals_halving_the_whole_image(tmp_path_factory, width, hei
     pixels[height // 3 :, : width // 2] = 0
     (path,) = write_layer(layer, iter(write_parts(folder, layer, pixels, side)), folder, format, {})
     with tifffile.TiffFile(path) as file:
-        for level in file.series[0].levels:
-            assert (level.keyframe.imagelength, level.keyframe.imagewidth) == pixels.shape[:2]
+        # Not by tifffile's series, which takes a page for a level only if both its sides have shrunk.
+        for level in (each.aspage() for each in (*file.pages, *(file.pages.first.pages or ()))):
+            assert (level.imagelength, level.imagewidth) == pixels.shape[:2]
             assert (level.asarray().reshape(pixels.shape) == pixels).all()
             pixels = layer.halve(pixels)
     assert max(pixels.shape) <= 128
@@ -102,7 +114,7 @@ def test_openslide_sees_every_level_with_its_colours_and_mpp(tmp_path, parts, st
         text = slide.properties["tiff.ImageDescription" if format == "tiff" else "dicom.ImageComments"]
         assert text.startswith(NOTICE) and read_provenance(text) == PROVENANCE
         for level, size in enumerate(slide.level_dimensions):
-            assert psnr(np.asarray(slide.read_region((0, 0), level, size))[..., :3], stain) > 36
+            assert psnr(np.asarray(slide.read_region((0, 0), level, size))[..., :3], coded(stain)) > 45
             stain = STAIN.halve(stain)
 
 
@@ -110,7 +122,7 @@ def test_openslide_sees_every_level_with_its_colours_and_mpp(tmp_path, parts, st
 def test_three_readers_give_the_same_colours(tmp_path, parts, stain, format):
     (path,) = write_layer(STAIN, parts, tmp_path, format, PROVENANCE)
     first = tifffile.imread(path)
-    assert psnr(first, stain) > 40
+    assert psnr(first, coded(stain)) > 45
     assert (pyvips.Image.tiffload(str(path), fail_on="warning").numpy() == first).all()
     assert (
         np.asarray(openslide.OpenSlide(path).read_region((0, 0), 0, (1110, 1484)))[..., :3] == first
@@ -134,7 +146,7 @@ def test_ome_tiff_meets_the_schema(tmp_path, parts):
         assert (path.name, len(file.pages), len(file.series[0].levels)) == ("VIRTUAL-PAS.ome.tif", 1, 4)
         assert read_provenance(file.ome_metadata) == PROVENANCE
         # Bio-Formats misreads character references, and YCbCr that is not subsampled.
-        assert "&#" not in file.ome_metadata and file.pages.first.photometric == tifffile.PHOTOMETRIC.RGB
+        assert "&#" not in file.ome_metadata and file.pages.first.subsampling == (2, 2)
 
 
 def test_dicom_is_marked_synthetic_and_holds_the_tiffs_own_tiles(tmp_path, parts):
@@ -181,7 +193,10 @@ def test_offsets_past_4_gb_are_valid(tmp_path, parts, stain, monkeypatch):
     monkeypatch.setattr(tiff, "store_tiles", after_a_hole)
     (path,) = write_layer(STAIN, parts, tmp_path, "tiff", {})
     assert (
-        psnr(np.asarray(openslide.OpenSlide(path).read_region((0, 0), 0, (1110, 1484)))[..., :3], stain) > 40
+        psnr(
+            np.asarray(openslide.OpenSlide(path).read_region((0, 0), 0, (1110, 1484)))[..., :3], coded(stain)
+        )
+        > 45
     )
     path.unlink()
 
@@ -190,7 +205,7 @@ def test_dicom_past_the_basic_offset_table_has_an_extended_one(tmp_path, parts, 
     monkeypatch.setattr(dicom, "BASIC_TABLE_REACH_BYTES", 1000)
     finest = write_layer(STAIN, parts, tmp_path, "dicom", {})[0]
     assert len(pydicom.dcmread(finest).ExtendedOffsetTable) == 8 * 30
-    assert psnr(samples.read_all(finest, at=STAIN.mpp).rgb, stain) > 40
+    assert psnr(samples.read_all(finest, at=STAIN.mpp).rgb, coded(stain)) > 45
 
 
 def test_ten_gigapixels_of_glass_cost_only_their_tables(tmp_path, stain):
@@ -200,11 +215,11 @@ def test_ten_gigapixels_of_glass_cost_only_their_tables(tmp_path, stain):
     (path,) = write_layer(layer, [tmp_path / "part"], tmp_path, "tiff", {})
     assert path.stat().st_size < 4e6
     found = np.asarray(openslide.OpenSlide(path).read_region((97_280, 51_200), 0, (1024, 1024)))[..., :3]
-    assert psnr(found, stain[:1024, :1024]) > 40
+    assert psnr(found, coded(stain[:1024, :1024])) > 45
 
 
 def test_an_overview_is_the_whole_layer_in_small(parts, stain):
-    assert difference(overview(STAIN, parts, 742), samples.reduced(stain, 2)).mean() < 2
+    assert difference(overview(STAIN, parts, 742), coded(STAIN.halve(stain))).mean() < 0.1
     assert overview(STAIN, parts, 100).shape == (100, 75, 3)
     assert overview(STAIN, parts, 5000).shape == stain.shape
 
@@ -244,3 +259,14 @@ def test_only_a_file_past_4_gb_is_bigtiff_and_it_holds_the_same(tmp_path, parts,
             found.append((file.is_bigtiff, [level.asarray().tobytes() for level in file.series[0].levels]))
     assert [big for big, _ in found] == [False, True]
     assert found[0][1] == found[1][1] and len(found[0][1]) == STAIN.level_count
+
+
+def test_a_stains_file_is_small_and_keeps_its_detail_and_its_positive_area(tmp_path, skin):
+    report = Stainer().stain(DEMO_SLIDE, ["panCK"], tmp_path)
+    exact = Stainer().stain_array(skin, ["panCK"], mpp=1.0)["panCK"]
+    path = tmp_path / "VIRTUAL-panCK.tif"
+    stored, tissue = tifffile.imread(path), exact.min(2) < 235
+    assert path.stat().st_size < 0.6e6 * report.qc.tissue_mm2
+    assert psnr(*(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY)[tissue] for each in (stored, exact))) > 36
+    assert abs(stored[tissue].mean(0) - exact[tissue].mean(0)).max() < 1
+    assert brown(stored).sum() == pytest.approx(brown(exact).sum(), rel=0.05)

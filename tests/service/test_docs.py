@@ -35,6 +35,17 @@ def test_every_error_code_is_documented_under_its_status():
 
 
 @pytest.mark.slow
+def test_the_client_page_works_as_written(tmp_path):
+    shutil.copy(DEMO_SLIDE, tmp_path / "scan.svs")
+    (program,) = re.findall(r"```python\n(.*?)```", page("client.md"), re.DOTALL)
+    with Service(tmp_path, tmp_path) as service:
+        env = service.env | {"POLYSTAIN_URL": service.url}
+        printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=env, text=True)
+    assert printed == "succeeded [('panCK', 'ok')]\n"
+    assert (tmp_path / "results" / "VIRTUAL-panCK.tif").exists()
+
+
+@pytest.mark.slow
 def test_the_lims_page_works_as_written(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

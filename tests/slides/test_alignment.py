@@ -11,6 +11,7 @@ from polystain.assembly import assemble
 from polystain.geometry import Region
 from polystain.options import StainOptions
 from polystain.slides.open import open_slide
+from polystain_models.networks.layers import LUMA
 from tests.slides.samples import difference, tiff, waves
 
 
@@ -49,7 +50,8 @@ def test_results_lie_on_the_slide(
     assert stain.shape == he.shape and stain.shape[:2] == pytest.approx(size_um, abs=0.501)
     assert np.multiply(confidence.shape[:2], files["confidence"].mpp) == pytest.approx(size_um, abs=16)
     expected = waves(he.shape[1], he.shape[0], 1, 1, margin * mpp, margin * mpp)
-    assert difference(he, expected)[4:-4, 4:-4].max() <= 8  # half a pixel
+    # In brightness, which the files keep at full resolution.
+    assert abs((he - expected.astype(float)) @ LUMA)[4:-4, 4:-4].max() <= 5  # half a pixel
     # The same network on the same picture: a stain shifted by a pixel would differ more.
     restained = stainer.stain_array(expected, ["A"], mpp=1.0)["A"]
     shifted = stainer.stain_array(np.roll(expected, (1, 1), (0, 1)), ["A"], mpp=1.0)["A"]

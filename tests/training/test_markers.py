@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from polystain import PolystainError, Stainer
 from polystain.datasets.labels import Known, Labels
 from polystain.datasets.layout import write_rgb
-from polystain.device import to_bytes, to_images
 from polystain.evaluation import places
 from polystain.evaluation.evaluate import evaluate
 from polystain.evaluation.options import EvaluateOptions
@@ -120,18 +119,15 @@ def test_joined_crops_part_again_in_order():
 def test_doubt_is_never_drawn_as_a_haze_and_glass_stays_glass(skin, presence):
     rgb = skin[448:576, 544:800]
     logits = torch.full((1, 1, 64, 128), presence)
-    amount = dab.amount(MarkerMaps(logits, 0 * logits, 0 * logits))
-    picture = to_bytes(dab.compose(to_images(rgb[None], CPU), amount, nuclear=False))[0].contiguous().numpy()
+    picture = dab.compose(rgb[None], MarkerMaps(logits, 0 * logits, 0 * logits), nuclear=False)[0]
     share = brown(picture)[:64, :64].mean()
     assert share > 0.6 if presence > 0 else share == 0
     assert (picture[rgb.min(2) > 240] > 238).all()
 
 
 def test_a_nuclear_marker_is_drawn_on_what_the_other_kind_leaves_blue(skin):
-    he, amount = to_images(skin[None, 448:576, 544:672], CPU), torch.full((1, 1, 64, 64), 1.4)
-    around, on = (
-        brown(to_bytes(dab.compose(he, amount, kind))[0].contiguous().numpy()) for kind in (False, True)
-    )
+    maps = MarkerMaps(*torch.tensor([5.0, 0, 0]).view(3, 1, 1, 1, 1).expand(3, 1, 1, 64, 64))
+    around, on = (brown(dab.compose(skin[None, 448:576, 544:672], maps, kind)[0]) for kind in (False, True))
     assert 0.03 < on.mean() < 0.3 and (around & on).mean() < 0.5 * on.mean() * around.mean()
 
 

@@ -13,7 +13,7 @@ commands = typer.Typer()
 @commands.command()
 def prepare(
     table: Annotated[
-        Path, typer.Argument(help="A CSV file with the columns case, he, stained, stain, pairing.")
+        Path, typer.Argument(help="A CSV file with the columns case and he, and what you have of each stain.")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="A new folder for the dataset.")],
     mpp: Annotated[float, typer.Option(help="The dataset's µm/px.")] = 1.0,
@@ -34,19 +34,24 @@ def prepare(
         print_json(prepared.model_dump())
         return
     for row in prepared.registrations:
-        outcome = (
-            f"{row.pairs} of {row.patches} patches paired" if row.pairs else "did not register; used unpaired"
-        )
+        outcome = f"{row.pairs} of {row.patches} patches paired"
+        if row.shortfall:
+            outcome = "registered, with no pairs" if row.fragments_found else "did not register"
+            outcome += f"; {'left out' if row.threshold else 'used unpaired'}. {row.shortfall}"
+        elif row.threshold:
+            outcome += f"; positive from a value of {row.threshold}"
         print(f"line {row.line}, {row.stain}: {outcome}")
     for stain in prepared.stains:
         train, val = stain.train, stain.val
         print(
-            f"{stain.name}: {train.pairs} + {val.pairs} pairs, unpaired {train.unpaired_he} + {val.unpaired_he} H&E "
-            f"and {train.unpaired_stained} + {val.unpaired_stained} stained (training + held out by {stain.split_by})"
+            f"{stain.name}: {train.pairs} + {val.pairs} pairs, {train.labelled} + {val.labelled} labelled, unpaired "
+            f"{train.unpaired_he} + {val.unpaired_he} H&E and {train.unpaired_stained} + {val.unpaired_stained} "
+            f"stained (training + held out by {stain.split_by})"
         )
-    if any(stain.split_by == "region" for stain in prepared.stains):
-        print("Scores on a split by region are about unseen parts of the same slides, not new patients.")
+    for warning in prepared.warnings:
+        print(f"warning: {warning}")
     print(f"Check the overlays in {out / REPORT_PAGE}")
+    print(f"Then train {', and from its bundle '.join(str(out / each) for each in prepared.recipes)}")
 
 
 @commands.command()
@@ -59,6 +64,7 @@ def evaluate(
     stain: Annotated[
         str | None, typer.Option(help="Only this stain; also for a folder of another name.")
     ] = None,
+    against: Annotated[str | None, typer.Option(help="Another model to compare with, such as atlas.")] = None,
     mpp: Annotated[
         float | None, typer.Option(help="The patches' µm/px, if their folder doesn't say.")
     ] = None,
@@ -75,7 +81,7 @@ def evaluate(
     from polystain.evaluation.options import EvaluateOptions
     from polystain.evaluation.tables import markdown
 
-    about_data = {"stain": stain, "mpp": mpp, "split": split, "judge": judge}
+    about_data = {"stain": stain, "against": against, "mpp": mpp, "split": split, "judge": judge}
     networks = {"inception_weights": inception_weights, "resnet_weights": resnet_weights, "device": device}
     options = EvaluateOptions.parse(about_data | networks | {"max_crops": max_crops})
     with progress_bar() as progress:
@@ -86,4 +92,5 @@ def evaluate(
         return
     for evaluation, page in zip(done.evaluations, done.pages, strict=True):
         print(f"{markdown(evaluation, name_cases=True)}\nLook at the worst cases in {page}\n")
-    print(f"The model card is {done.card}")
+    print(f"The model card is {done.card}\n\nVerdict")
+    print("\n\n".join("\n".join(evaluation.verdict.sentences) for evaluation in done.evaluations))

@@ -1,13 +1,16 @@
-"""`polystain models`: list, add, import and init."""
+"""`polystain models`: list, add, default, retire, import and init."""
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from polystain_app.cli.console import JsonFlag, print_json
+from polystain_app.cli.keys import DataOption
+from polystain_models.errors import PolystainError
 
 if TYPE_CHECKING:
     from polystain_models.bundle import Bundle
@@ -25,9 +28,9 @@ def list_models(as_json: JsonFlag = False) -> None:
     for folder, fault in catalog.unreadable().items():
         print(f"warning: {folder} is skipped: {fault.detail}", file=sys.stderr)
     if as_json:
-        print_json([_summary(bundle) for bundle in catalog.installed()])
+        print_json([_summary(bundle) for bundle in catalog.offered()])
     else:
-        for bundle in catalog.installed():
+        for bundle in catalog.offered():
             print(_line(bundle))
 
 
@@ -39,6 +42,61 @@ def add(
     from polystain_models.install import install
 
     _show(install(folder), as_json)
+
+
+@models.command()
+def default(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[NAME@VERSION]", help="Without it, show the default.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Choose the model for jobs that name none. Adding another version doesn't change the choice."""
+    from polystain_models import catalog, choices
+
+    bundle = catalog.by_name(model)
+    if model:
+        choices.note("default", catalog.label(bundle.manifest), bundle.sha256)
+    _show(bundle, as_json)
+
+
+@models.command()
+def retire(model: Annotated[str, typer.Argument(metavar="NAME@VERSION")], data: DataOption = None) -> None:
+    """Refuse new jobs for a model, wait for those that need it, and move it out of the way. Adding it undoes this."""
+    from polystain_models import catalog, choices
+    from polystain_service.jobs.search import unfinished_with
+    from polystain_service.settings import Settings
+    from polystain_service.store.database import Database
+
+    named = {catalog.label(each.manifest).casefold(): each for each in catalog.installed()}
+    if not (bundle := named.get(model.casefold())):
+        raise PolystainError("unknown_model", f"give one of {', '.join(named)}")
+    label, settings = catalog.label(bundle.manifest), Settings.load(data)
+    if bundle.sha256 not in choices.retired(choices.changes()):
+        if _is_default(bundle):
+            raise PolystainError(
+                "invalid_field", f"{label} is the default; choose another with `models default` first"
+            )
+        choices.note("retire", label, bundle.sha256)
+    print(f"{label} takes no new jobs.", flush=True)
+    if not (settings.database_url or settings.data_dir.is_dir()):
+        print(
+            f"Its files stay, in case a job needs them: no service keeps its data in {settings.data_dir}; give --data."
+        )
+        return
+    database, told = Database(settings.database), 0
+    while True:
+        with database.read() as tx:
+            if not (waiting := unfinished_with(tx, bundle.sha256)):
+                break
+        if waiting != told:
+            print(f"Unfinished jobs that need it: {(told := waiting)}", flush=True)
+        time.sleep(1)
+    if bundle.folder.parent == choices.models_dir():
+        (shelf := choices.models_dir() / ".retired").mkdir(exist_ok=True)
+        print(
+            f"No job needs it. It is now in {bundle.folder.rename(tempfile.mkdtemp(prefix=f'{label}-', dir=shelf))}"
+        )
 
 
 @models.command("import")
@@ -101,6 +159,15 @@ def init(
     _show(untrained_bundle(out, name or f"untrained-{arch}", arch.lower(), _split(stains), mpp), as_json)
 
 
+def _is_default(bundle: "Bundle") -> bool:
+    from polystain_models import catalog
+
+    try:
+        return catalog.by_name(None).sha256 == bundle.sha256
+    except PolystainError:
+        return False
+
+
 def _split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
 
@@ -117,7 +184,7 @@ def _line(bundle: "Bundle") -> str:
 
     manifest = bundle.manifest
     stains = ", ".join(f"{stain.name} ({stain.kind})" for stain in manifest.stains)
-    state = "" if manifest.trained else "  UNTRAINED"
+    state = "  UNTRAINED" * (not manifest.trained) + "  (default)" * _is_default(bundle)
     return f"{label(manifest):<24} {manifest.architecture:<8} {manifest.mpp:>6g} µm/px  {stains}{state}"
 
 
@@ -126,6 +193,7 @@ def _summary(bundle: "Bundle") -> dict[str, Any]:
     return {
         **manifest.model_dump(include={"name", "version", "architecture", "trained", "mpp"}),
         "stains": [{"name": stain.name, "kind": stain.kind} for stain in manifest.stains],
+        "default": _is_default(bundle),
         "sha256": bundle.sha256,
         "folder": bundle.folder,
     }

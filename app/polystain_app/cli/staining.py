@@ -36,7 +36,12 @@ def run(
     inputs: Inputs,
     options: StainOptions,
     out: Annotated[Path, typer.Option("--out", "-o", help="With several slides, each gets a folder in it.")],
-    model: Annotated[str, typer.Option(help="An installed bundle's name, or a bundle's folder.")] = "atlas",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="An installed bundle's name, or a bundle's folder.", show_default="the default model"
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
     again: Annotated[
         bool, typer.Option("--again", help="Also stain the slides that were done before.")

@@ -45,7 +45,7 @@ def admit(
         if earlier := jobs.repeated(tx, caller, idempotency_sha256, fingerprint):
             return Admitted(earlier, repeated=True)
 
-    bundle = catalog.by_name(request.model or catalog.DEFAULT_MODEL)
+    bundle = catalog.by_name(request.model)
     bundle.manifest.select(request.stains)
     check_format(request.format)
     _check_urls(backends, caller, request)
@@ -65,6 +65,8 @@ def _queue(
         projects.lock(tx, order.caller.project)
         if earlier := jobs.repeated(tx, order.caller, order.idempotency_sha256, order.fingerprint):
             return Admitted(earlier, repeated=True)
+        # It may have been retired while the slide was stored.
+        catalog.by_name(catalog.label(order.bundle.manifest))
         if slide_id is not None and new:
             slides.add(tx, order.caller, slide_id, new, False, backends.settings)
         elif slide_id is not None:

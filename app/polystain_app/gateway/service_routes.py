@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -11,9 +12,9 @@ from pydantic import BaseModel, Field
 from polystain_app.gateway.deps import GatewayDep, KeyHolder
 from polystain_app.gateway.views import Cursor, Limit, next_cursor, reply
 from polystain_app.replies import AuditEvent, Model, Page, Project
-from polystain_models import catalog
+from polystain_models import catalog, choices
 from polystain_models.errors import Outage, PolystainError
-from polystain_service.accounts import audit
+from polystain_service.accounts import audit, projects
 
 log = logging.getLogger(__name__)
 router = APIRouter()
@@ -29,15 +30,15 @@ class Health(BaseModel):
 @router.get("/v1/models", tags=["models"])
 def list_models(_caller: KeyHolder) -> Page[Model]:
     """By name, and then from the oldest version to the newest."""
-    bundles = catalog.installed()
-    newest = {bundle.manifest.name.casefold(): bundle for bundle in bundles}
-    default = newest.get(catalog.DEFAULT_MODEL)
+    bundles, default = catalog.offered(), None
+    with suppress(PolystainError):
+        default = catalog.by_name(None).sha256
     return Page(
         data=[
             Model(
                 **bundle.manifest.model_dump(),
                 sha256=bundle.sha256,
-                default=bundle is default,
+                default=bundle.sha256 == default,
                 card=bundle.card,
             )
             for bundle in bundles
@@ -59,7 +60,10 @@ def list_audit_events(
     cursor: Cursor = None,
     limit: Limit = 50,
 ) -> Page[AuditEvent]:
-    """Who created, downloaded, canceled and deleted what, newest first. `subject` is a job's or a slide's id."""
+    """Who created, downloaded, canceled and deleted what, and how the models were changed; newest first."""
+    with gateway.backends.database.write() as tx:
+        projects.lock(tx, caller.project)
+        audit.take_in(tx, caller.project, choices.changes())
     with gateway.backends.database.read() as tx:
         rows = audit.page(tx, caller.project, subject, cursor, limit + 1)
     return Page(data=[reply(AuditEvent, row) for row in rows[:limit]], next_cursor=next_cursor(rows, limit))

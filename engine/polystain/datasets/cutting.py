@@ -1,7 +1,6 @@
 """Cutting the slides of one case into patches."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,56 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polystain.datasets import overlays
+from polystain.datasets.labelling import Labeller
 from polystain.datasets.layout import write_rgb
 from polystain.datasets.matching import beats_chance, match_patch
+from polystain.datasets.opening import Registration, open_scans, read_landmarks
 from polystain.datasets.pairs import Row, SlideFile
-from polystain.datasets.registration.fragments import register
-from polystain.datasets.scan import LEAST_TISSUE, Scan, overview_factor
+from polystain.datasets.registration.fragments import Fragment, register
+from polystain.datasets.registration.section import grid
+from polystain.datasets.scan import LEAST_TISSUE, Scan
 from polystain.datasets.split import Coverage, Cut
-from polystain.slides.open import open_slide
-from polystain_models.errors import PolystainError
 from polystain_models.manifest import file_stem
-from polystain_models.schema import Record
-
-
-class Registration(Record):
-    """How one row of the table fared."""
-
-    line: int
-    case: str
-    stain: str
-    fragments: int
-    fragments_found: int
-    patches: int
-    pairs: int
-    median_agreement: float | None
-
-
-@contextmanager
-def blaming(row: Row, column: str) -> Iterator[None]:
-    """Adds to a slide's refusal where in the table it stands."""
-    try:
-        yield
-    except PolystainError as error:
-        wanted = {"mpp_missing": "mpp", "scene_ambiguous": "scene"}.get(error.code)
-        advice = f" (here, in a column {column}_{wanted})" if wanted else ""
-        raise PolystainError(error.code, f"line {row.line}, {column}: {error.detail}{advice}") from None
-
-
-@contextmanager
-def open_scans(row: Row, mpp: float) -> Iterator[dict[str, Scan]]:
-    """The row's slides, by column."""
-    with ExitStack() as stack:
-        slides, scans = {}, {}
-        for column, file in row.slides.items():
-            with blaming(row, column):
-                slides[column] = stack.enter_context(open_slide(file.path, file.mpp, file.scene))
-                slides[column].require_mpp()
-        factor = overview_factor(list(slides.values()), mpp)
-        for column, slide in slides.items():
-            with blaming(row, column):
-                scans[column] = Scan(slide, mpp, factor, is_he=column == "he")
-        yield scans
 
 
 @dataclass
@@ -80,6 +39,9 @@ class CaseCutter:
             for column, file in row.slides.items()
         }
         with open_scans(row, self.mpp) as scans:
+            if row.is_labelled:
+                self._cut_labelled(row, scans["he"], numbers["he"], tick)
+                return
             if row.pairing != "unpaired":
                 self._cut_pair(row, scans["he"], scans["stained"], numbers["he"], numbers["stained"], tick)
             for column, scan in scans.items():
@@ -91,13 +53,30 @@ class CaseCutter:
         return [
             cut
             for cut in self.cuts.values()
-            if cut.sides != "A" or (cut.stain, cut.slide, cut.tile) not in paired
+            if cut.sides != "A" or cut.labelled or (cut.stain, cut.slide, cut.tile) not in paired
         ]
+
+    def _cut_labelled(self, row: Row, he: Scan, number: int, tick: Callable[[float], None]) -> None:
+        labeller = Labeller(row, he, self.patch_px)
+        for part, labels in labeller.labels(tick):
+            cut = Cut(
+                row.stain,
+                f"c{self.number:03}_l{row.line}_{part.x}_{part.y}",
+                "A",
+                number,
+                part,
+                labelled=True,
+            )
+            if (rgb := he.read(part)) is not None:
+                self._write(cut, "A", rgb)
+                labels.write(self.folder / file_stem(cut.stain) / "M" / f"{cut.name}.png")
+        write_rgb(self.pictures / f"line-{row.line}.jpg", labeller.picture())
+        self.registrations += filter(None, [labeller.registration])
 
     def _cut_pair(
         self, row: Row, he: Scan, stained: Scan, he_number: int, number: int, tick: Callable[[float], None]
     ) -> None:
-        fragments = register(he.section(), stained.section())
+        fragments = register_row(row, he, stained)
         tiles = list(he.tiles(self.patch_px))
         agreements, matched = {}, []
         for done, tile in enumerate(tiles):
@@ -108,30 +87,33 @@ class CaseCutter:
             # A poor match is still good stained tissue, and cut on the H&E's grid it follows the H&E's split.
             name = f"c{self.number:03}_s{number}on{he_number}_{tile.x}_{tile.y}"
             cut = Cut(
-                row.stain, name, "AB" if match.good else "B", he_number, tile, (number, match.footprint)
+                row.stain,
+                name,
+                "AB" if match.good else "B",
+                he_number,
+                tile,
+                (number, match.footprint),
+                same_section=row.pairing == "restained",
             )
             self._write(cut, "B", match.stained)
             matched.append(cut)
             if match.good:
                 self._write(cut, "A", he.view.read(tile).rgb)
                 agreements[tile] = match.agreement
+        shortfall = _shortfall(fragments, len(agreements), len(matched))
         if not beats_chance(len(agreements), len(matched)):
             agreements = {}
             self.cuts |= {(cut.stain, cut.name): replace(cut, sides="B") for cut in matched}
         picture = overlays.draw(he, stained, fragments, list(agreements))
         write_rgb(self.pictures / f"line-{row.line}.jpg", picture)
+        found = [each for each in fragments if each.found]
         self.registrations.append(
-            Registration(
-                line=row.line,
-                case=row.case,
-                stain=row.stain,
-                fragments=len(fragments),
-                fragments_found=sum(fragment.found for fragment in fragments),
-                patches=len(tiles),
-                pairs=len(agreements),
-                median_agreement=round(float(np.median([*agreements.values()])), 2) if agreements else None,
-            )
+            Registration.of(row, len(fragments), len(found), len(tiles), [*agreements.values()], shortfall)
         )
+        if (
+            found
+        ):  # what else lies on the stained slide is taken for control tissue, which is not this patient's
+            stained.keep_only(np.concatenate([each.locate(grid(each.region))[each.tissue] for each in found]))
 
     def _cut_rest(self, stain: str, scan: Scan, number: int, side: str) -> None:
         """Unpaired patches of the tissue that this stain's folder does not have yet."""
@@ -147,3 +129,23 @@ class CaseCutter:
     def _write(self, cut: Cut, side: str, rgb: NDArray[np.uint8]) -> None:
         write_rgb(self.folder / file_stem(cut.stain) / side / f"{cut.name}.jpg", rgb)
         self.cuts[cut.stain, cut.name] = cut
+
+
+def register_row(row: Row, he: Scan, stained: Scan) -> list[Fragment]:
+    landmarks = read_landmarks(row, he.view, stained.view)
+    return register(he.section(), stained.section(), landmarks and landmarks.reduced(he.factor))
+
+
+def _shortfall(fragments: list[Fragment], good: int, matched: int) -> str:
+    if any(fragment.found for fragment in fragments):
+        return (
+            f"The outlines match, but only {good} of {matched} patches agree inside, and over a tenth must. "
+            "The sections are too far apart to share their structures."
+        )
+    if not fragments:
+        return "The H&E has no piece of tissue of a tenth of a square millimetre."
+    nearest = max(fragments, key=lambda fragment: fragment.fit.agreement / fragment.needed)
+    return (
+        f"The nearest fragment agrees at {nearest.fit.agreement:.3f}, and {nearest.needed:.3f} is needed. "
+        "Check that the slides are of one block and their µm/px, or give landmarks."
+    )

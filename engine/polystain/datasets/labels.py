@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polystain.datasets.layout import read_rgb, write_rgb
+from polystain.positive import POSITIVE_DAB, dye
 from polystain_models.errors import PolystainError
 
 
@@ -36,6 +37,21 @@ POSITIVE_SIGNAL = 64
 """A measured signal is scaled so that it is positive from here on."""
 NUCLEUS_UM = 9
 DOT_UM = 3
+NEXT_SECTION_UM = 21
+
+
+def is_dab(stained: Iterable[NDArray[np.uint8]]) -> bool:
+    """Whether these pictures hold brown on haematoxylin, and no third dye such as eosin or PAS."""
+    counts = np.zeros(3)
+    for rgb in stained:
+        haematoxylin, pink, dab = (dye(rgb, index) for index in range(3))
+        counts += (
+            (haematoxylin + dab > 0.02).sum(),
+            (dab > np.maximum(POSITIVE_DAB, haematoxylin)).sum(),
+            (pink > 0.015).sum(),
+        )
+    tissue, brown, third = counts
+    return bool(brown > 0.002 * tissue and third < 0.05 * tissue)
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,16 @@ class Labels:
         filled = cv2.morphologyEx((signal > POSITIVE_SIGNAL).view(np.uint8), cv2.MORPH_CLOSE, disc)
         positive = cv2.medianBlur(filled, 3) > 0
         return cls(np.where(positive, Known.POSITIVE, Known.NEGATIVE).astype(np.uint8), signal)
+
+    @classmethod
+    def of_dab(cls, stained: NDArray[np.uint8], same_section: bool, mpp: float) -> Self:
+        """From a brightfield stain. On the next section, the edges of what is positive lie elsewhere."""
+        measured = cls.measured(dye(stained, 2), POSITIVE_DAB, mpp)
+        if same_section:
+            return measured
+        side = round(NEXT_SECTION_UM / mpp) | 1
+        share = cv2.blur((measured.known == Known.POSITIVE).astype(np.float32), (side, side))
+        return cls.of(np.select([share > 0.6, share < 0.02], [Known.MOSTLY, Known.NEGATIVE], Known.NOTHING))
 
     @classmethod
     def dotted(cls, shape: tuple[int, ...], dots: Iterable[tuple[float, float, Known]], mpp: float) -> Self:

@@ -7,7 +7,9 @@ trainM/STAIN and valM/STAIN hold a marker's labels for the H&E patches of the sa
 read by `evaluate` alone.
 """
 
+import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -18,6 +20,7 @@ from numpy.typing import NDArray
 from pydantic import ConfigDict, Field
 
 from polystain_models.errors import PolystainError
+from polystain_models.manifest import file_stem
 from polystain_models.schema import Record
 
 NOTES_FILE = "patches.json"
@@ -45,6 +48,22 @@ class Notes(Record):
     split_by: Literal["case", "region"] | None = None
     cases: dict[str, str] = Field(default_factory=dict)
     """The case of each patch, by its file name without the suffix."""
+    slides: dict[str, list[str]] = Field(default_factory=dict)
+    """The fingerprints of each case's slides."""
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Of the slides and of how they were cut."""
+        facts = json.dumps([sorted(self.slides.values()), sorted(self.cases), self.mpp])
+        return hashlib.sha256(facts.encode()).hexdigest()[:32] if self.cases else None
+
+    def slides_of(self, patches: Iterable["Patch"]) -> set[str]:
+        return {slide for case in {patch.case for patch in patches} for slide in self.slides.get(case, ())}
+
+
+def marker_key(name: str) -> str:
+    """Equal for a marker's name and for its folder's."""
+    return file_stem(name).casefold()
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,7 @@ class Patch:
     """By marker."""
 
     def label_file(self, marker: str) -> Path | None:
-        found = (path for name, path in self.labels.items() if name.casefold() == marker.casefold())
+        found = (path for name, path in self.labels.items() if marker_key(name) == marker_key(marker))
         return next(found, None) if self.he else None
 
     @property

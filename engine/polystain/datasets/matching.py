@@ -12,7 +12,6 @@ from polystain.datasets.registration.fragments import CHANCE_QUANTILE, Fragment
 from polystain.datasets.registration.section import Floats, Section, blur, grid, rescaled, sample, shrink
 from polystain.datasets.scan import OVERVIEW_MPP, Scan, tissue_pixels
 from polystain.geometry import Region, Size
-from polystain.slides.glass import Colour
 
 LEAST_AGREEMENT = 0.17
 _SURE_MM2 = 0.15
@@ -55,7 +54,7 @@ def match_patch(
     if he_rgb is None or stained_rgb is None:
         return None
 
-    fixed, moving = _section(he_rgb, he.glass_rgb, factor), _section(stained_rgb, stained.glass_rgb, factor)
+    fixed, moving = _section(he_rgb, he, factor), _section(stained_rgb, stained, factor)
     warp = rescaled(located - _corner(source), 1 / factor)
     warp = bend(fixed, moving, warp, factor=1, scale_px=_SCALE_PX, outline_weight=2)
     inner = tile.within(around)
@@ -67,8 +66,8 @@ def match_patch(
         finer = max(1, factor // 2)
         warp, factor = _enlarged(warp, factor / finer, around.size.reduced(finer)), finer
         fixed, moving = (
-            _section(he_rgb, he.glass_rgb, factor),
-            _section(stained_rgb, stained.glass_rgb, factor),
+            _section(he_rgb, he, factor),
+            _section(stained_rgb, stained, factor),
         )
         for _ in range(2):
             warp = bend(fixed, moving, warp, factor=1, scale_px=1, outline_weight=0)
@@ -114,9 +113,9 @@ def _agreeing_share(one: Floats, other: Floats, tissue: Floats) -> float:
     return float((agrees * tissue).sum() / (tissue.sum() + 1e-6))
 
 
-def _section(rgb: NDArray[np.uint8], glass_rgb: Colour, factor: int) -> Section:
+def _section(rgb: NDArray[np.uint8], scan: Scan, factor: int) -> Section:
     small = np.rint(shrink(rgb.astype(np.float32), factor)).astype(np.uint8)
-    return Section.of(small, tissue_pixels(small, glass_rgb, _SCALE_PX))
+    return Section.of(small, tissue_pixels(small, scan.glass_rgb, _SCALE_PX, scan.haze))
 
 
 def _enlarged(warp: Floats, factor: float, size: Size) -> Floats:

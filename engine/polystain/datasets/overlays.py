@@ -24,7 +24,7 @@ def draw(he: Scan, stained: Scan, fragments: list[Fragment], pairs: list[Region]
         cell = tile.reduced(he.factor)
         cv2.rectangle(framed, (cell.x, cell.y), (cell.right - 1, cell.bottom - 1), _GREEN, 2)
     if not found:
-        return _side_by_side([framed, stained.overview])
+        return side_by_side([framed, stained.overview])
 
     laid = np.full_like(he.overview, stained.glass_rgb)
     for fragment in found:
@@ -32,7 +32,7 @@ def draw(he: Scan, stained: Scan, fragments: list[Fragment], pairs: list[Region]
         warped = sample(stained.overview.astype(np.float32), fragment.locate(grid(fragment.region)))
         laid[fragment.region.slices][near] = warped[near]
     magenta, green = (_stretched(rgb, he.tissue) for rgb in (he.overview, laid))
-    return _side_by_side([framed, laid, np.dstack([green, magenta, green])])
+    return side_by_side([framed, laid, np.dstack([green, magenta, green])])
 
 
 def _stretched(rgb: NDArray[np.uint8], tissue: NDArray[np.bool_]) -> NDArray[np.uint8]:
@@ -41,7 +41,7 @@ def _stretched(rgb: NDArray[np.uint8], tissue: NDArray[np.bool_]) -> NDArray[np.
     return np.asarray(np.clip((grey - dark) / max(light - dark, 1) * 255, 0, 255), np.uint8)
 
 
-def _side_by_side(panels: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+def side_by_side(panels: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
     scale = min(3, _PANEL_PX / max(max(panel.shape) for panel in panels))
     small = [cv2.resize(panel, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) for panel in panels]
     height = max(len(panel) for panel in small)

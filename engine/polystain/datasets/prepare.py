@@ -9,19 +9,22 @@ from typing import Literal
 
 from pydantic import Field
 
-from polystain.datasets.cutting import CaseCutter, Registration, blaming
-from polystain.datasets.layout import NOTES_FILE, Notes, Patch, read_patch_set
+from polystain.datasets.cutting import CaseCutter
+from polystain.datasets.labels import Known, Labels, is_dab
+from polystain.datasets.layout import NOTES_FILE, Notes, Patch, read_patch_set, read_rgb
+from polystain.datasets.opening import Registration, fingerprints
 from polystain.datasets.pages import render
 from polystain.datasets.pairs import Row, read_pairs
+from polystain.datasets.recipes import write_recipes
 from polystain.datasets.split import Cut, Side, split_cases, split_regions
-from polystain.slides.open import open_slide
+from polystain.datasets.summary import Counts, StainSummary
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import file_stem
 from polystain_models.schema import Record
 
 REPORT_PAGE = "report.html"
 _PICTURES = "_overlays"
-_EXAMPLES = 4
+_EXAMPLES, _JUDGED_PATCHES = 4, 64
 
 
 class PrepareOptions(Record):
@@ -31,24 +34,13 @@ class PrepareOptions(Record):
     """`case` falls back on `region` for a stain with too few cases."""
 
 
-class Counts(Record):
-    pairs: int
-    unpaired_he: int
-    unpaired_stained: int
-
-
-class StainSummary(Record):
-    name: str
-    cases: int
-    split_by: Literal["case", "region"]
-    train: Counts
-    val: Counts
-
-
 class Prepared(Record):
     options: PrepareOptions
     stains: list[StainSummary]
     registrations: list[Registration]
+    recipes: list[str]
+    """Their files' names, in the order to train them."""
+    warnings: list[str]
 
 
 def prepare(
@@ -61,12 +53,11 @@ def prepare(
     rows = read_pairs(table)
     if out_dir.exists() and (not out_dir.is_dir() or any(out_dir.iterdir())):
         raise PolystainError("invalid_field", f"{out_dir} is not empty; name a new folder for the dataset")
-    _check_slides(rows)
     try:
         out_dir.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".prepare-", dir=out_dir.parent) as scratch:
             folder = Path(scratch) / "dataset"
-            prepared = _build(rows, Path(scratch) / "cut", folder, options, progress)
+            prepared = _build(rows, Path(scratch) / "cut", folder, out_dir.resolve().name, options, progress)
             folder.replace(out_dir)
     except OSError as error:
         raise PolystainError(
@@ -75,21 +66,15 @@ def prepare(
     return prepared
 
 
-def _check_slides(rows: list[Row]) -> None:
-    """So that the last row's fault shows in seconds, and not after an hour."""
-    for row in rows:
-        for column, file in row.slides.items():
-            with blaming(row, column), open_slide(file.path, file.mpp, file.scene) as slide:
-                slide.require_mpp()
-
-
 def _build(
     rows: list[Row],
     waiting: Path,
     folder: Path,
+    name: str,
     options: PrepareOptions,
     progress: Callable[[str, float], None],
 ) -> Prepared:
+    slides = fingerprints(rows)
     cutters = {
         case: CaseCutter(waiting, folder / _PICTURES, number, options.mpp, options.patch_px)
         for number, case in enumerate(dict.fromkeys(row.case for row in rows), 1)
@@ -103,23 +88,46 @@ def _build(
         cutters[row.case].cut(row, tick)
 
     cuts = {case: cutter.finish() for case, cutter in cutters.items()}
+    registrations = sorted(
+        (found for each in cutters.values() for found in each.registrations), key=lambda r: r.line
+    )
     if empty := {row.stain for row in rows} - {cut.stain for own in cuts.values() for cut in own}:
+        if failed := [each for each in registrations if each.stain in empty and each.threshold]:
+            raise PolystainError(
+                "invalid_dataset", f"line {failed[0].line} did not register. {failed[0].shortfall}"
+            )
+        if any(row.annotations and row.stain in empty for row in rows):
+            raise PolystainError("invalid_dataset", f"no outline of {min(empty)} lies on tissue")
         raise PolystainError(
             "no_tissue", f"the slides of {min(empty)} give no whole patch with tissue; try a smaller --patch"
         )
-    stains = _lay_out(cuts, waiting, folder, options)
-    registrations = [found for cutter in cutters.values() for found in cutter.registrations]
+    stains = _lay_out(cuts, slides, waiting, folder, options)
     prepared = Prepared(
-        options=options, stains=stains, registrations=sorted(registrations, key=lambda r: r.line)
+        options=options,
+        stains=stains,
+        registrations=registrations,
+        recipes=write_recipes(folder, name, stains, options.mpp),
+        warnings=[each for stain in stains for each in stain.warnings()],
     )
     examples = {stain.name: _examples(folder / file_stem(stain.name)) for stain in stains}
-    page = render("polystain.datasets", REPORT_PAGE, prepared=prepared, pictures=_PICTURES, examples=examples)
+    page = render(
+        "polystain.datasets",
+        REPORT_PAGE,
+        prepared=prepared,
+        pictures=_PICTURES,
+        examples=examples,
+        outlined=[row for row in rows if row.annotations],
+    )
     (folder / REPORT_PAGE).write_text(page, "utf-8")
     return prepared
 
 
 def _lay_out(
-    cuts: dict[str, list[Cut]], waiting: Path, folder: Path, options: PrepareOptions
+    cuts: dict[str, list[Cut]],
+    slides: dict[str, list[str]],
+    waiting: Path,
+    folder: Path,
+    options: PrepareOptions,
 ) -> list[StainSummary]:
     cases: dict[str, set[str]] = defaultdict(set)
     for case, own in cuts.items():
@@ -136,38 +144,57 @@ def _lay_out(
             # Another stain's stripe is no new patient, so a stain that is split by case leaves it out.
             if side == "train" or (side == "val" and (cut.stain in striped or not in_stripes)):
                 placed[cut.stain].append((cut, case, side))
-    return [
-        _write_stain(
-            stain,
-            waiting / file_stem(stain),
-            folder / file_stem(stain),
-            placed[stain],
-            options.mpp,
-            stain in striped,
+    summaries = []
+    for stain in sorted(cases):
+        notes = Notes(
+            stain=stain,
+            mpp=options.mpp,
+            lamp_corrected=True,
+            split_by="region" if stain in striped else "case",
+            cases={cut.name: case for cut, case, _ in placed[stain]},
+            slides={case: slides[case] for _, case, _ in placed[stain]},
         )
-        for stain in sorted(cases)
-    ]
+        summaries.append(
+            _write_stain(waiting / file_stem(stain), folder / file_stem(stain), placed[stain], notes)
+        )
+    return summaries
 
 
 def _write_stain(
-    stain: str, waiting: Path, folder: Path, placed: list[tuple[Cut, str, Side]], mpp: float, striped: bool
+    waiting: Path, folder: Path, placed: list[tuple[Cut, str, Side]], notes: Notes
 ) -> StainSummary:
+    assert notes.stain and notes.mpp and notes.split_by
     for name in ("trainA", "trainB", "valA", "valB"):
         (folder / name).mkdir(parents=True)
+    stained = [waiting / "B" / f"{cut.name}.jpg" for cut, _, _ in placed if "B" in cut.sides]
+    dab = is_dab(map(read_rgb, stained[:: len(stained) // _JUDGED_PATCHES + 1]))
+    count: Counter[tuple[str, str]] = Counter()
     for cut, _, side in placed:
+        labels = Labels.read(waiting / "M" / f"{cut.name}.png") if cut.labelled else None
+        if dab and cut.sides == "AB":
+            labels = Labels.of_dab(read_rgb(waiting / "B" / f"{cut.name}.jpg"), cut.same_section, notes.mpp)
+        if labels:
+            labels.write(folder / f"{side}M" / folder.name / f"{cut.name}.png")
+            count[side, "labelled"] += 1
+            count[side, "positive"] += int((labels.known > Known.NEGATIVE).any())
+            count[side, "negative"] += int((labels.known == Known.NEGATIVE).any())
+        count[side, cut.sides] += not cut.labelled
         for letter in cut.sides:
             shutil.move(waiting / letter / f"{cut.name}.jpg", folder / f"{side}{letter}")
-    split_by: Literal["case", "region"] = "region" if striped else "case"
-    cases = {cut.name: case for cut, case, _ in placed}
-    notes = Notes(stain=stain, mpp=mpp, lamp_corrected=True, split_by=split_by, cases=cases)
     (folder / NOTES_FILE).write_text(notes.model_dump_json(indent=1), "utf-8")
-    count = Counter((side, cut.sides) for cut, _, side in placed)
     train, val = (
-        Counts(pairs=count[side, "AB"], unpaired_he=count[side, "A"], unpaired_stained=count[side, "B"])
+        Counts(
+            pairs=count[side, "AB"],
+            unpaired_he=count[side, "A"],
+            unpaired_stained=count[side, "B"],
+            labelled=count[side, "labelled"],
+            with_positives=count[side, "positive"],
+            with_negatives=count[side, "negative"],
+        )
         for side in ("train", "val")
     )
     return StainSummary(
-        name=stain, cases=len(set(notes.cases.values())), split_by=split_by, train=train, val=val
+        name=notes.stain, cases=len(notes.slides), split_by=notes.split_by, is_dab=dab, train=train, val=val
     )
 
 

@@ -34,6 +34,8 @@ class Cut:
     """On the grid of `slide`."""
     counterpart: tuple[int, Floats] | None = None
     """The stained slide and the outline on it of the same tissue, where that is known."""
+    labelled: bool = False
+    same_section: bool = False
 
 
 class Coverage:
@@ -113,8 +115,9 @@ def _held_out_cases(cases: dict[str, set[str]]) -> set[str]:
 def _stripe(cuts: list[Cut]) -> list[Cut]:
     """The run of columns or rows that comes closest to a fifth of the tissue and of each stain's pairs."""
     groups = [{cut.tile for cut in cuts}]
-    for stain in sorted({cut.stain for cut in cuts if cut.sides == "AB"}):
-        groups.append({cut.tile for cut in cuts if cut.sides == "AB" and cut.stain == stain})
+    scored = [cut for cut in cuts if cut.sides == "AB" or cut.labelled]
+    for stain in sorted({cut.stain for cut in scored}):
+        groups.append({cut.tile for cut in scored if cut.stain == stain})
 
     choices = []
     for axis in ("x", "y"):

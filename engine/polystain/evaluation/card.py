@@ -13,11 +13,13 @@ from polystain_models.bundle import CARD_FILE, Bundle
 _HEADING = "## Evaluation"
 
 
+def may_change(bundle: Bundle) -> bool:
+    """An installed name and version never change their content."""
+    return not catalog.is_installed(bundle) and os.access(bundle.folder, os.W_OK)
+
+
 def card_path(bundle: Bundle, out_dir: Path) -> Path:
-    """An installed name and version never change their content, so such a bundle's new card goes beside the pages."""
-    folder = bundle.folder.resolve()
-    installed = folder.parent in (catalog.SHIPPED_DIR.resolve(), catalog.models_dir().resolve())
-    return (out_dir if installed or not os.access(folder, os.W_OK) else folder) / CARD_FILE
+    return (bundle.folder.resolve() if may_change(bundle) else out_dir) / CARD_FILE
 
 
 def write_card(path: Path, bundle: Bundle, evaluation: Evaluation | LabelEvaluation) -> None:
@@ -35,7 +37,7 @@ def with_evaluation(card: str, evaluation: Evaluation | LabelEvaluation) -> str:
         (card[: section.start()], section[1], card[section.end() :]) if section else (card, "", "")
     )
     parts = {part.splitlines()[0]: part for part in re.split(r"^(?=### )", body, flags=re.MULTILINE)[1:]}
-    own = markdown(evaluation, name_cases=False)
+    own = f"{markdown(evaluation, name_cases=False)}\n{' '.join(evaluation.verdict.sentences)}"
     parts[own.splitlines()[0]] = own
     blocks = [before, _HEADING, _stamp(evaluation.model_sha256), *parts.values(), after]
     return "\n\n".join(block.strip() for block in blocks if block.strip()) + "\n"

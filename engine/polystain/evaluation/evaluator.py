@@ -24,7 +24,8 @@ from polystain.evaluation.positivity import counterstain
 from polystain.evaluation.results import COLOUR_MAP, MODEL, NOTHING, Evaluation
 from polystain.evaluation.samples import Rgb, spread, tissue_of
 from polystain.evaluation.sources import Source
-from polystain.evaluation.statistics import score
+from polystain.evaluation.statistics import gains, score
+from polystain.evaluation.verdict import conclude
 from polystain.stainer import Stainer
 from polystain_models.catalog import label
 from polystain_models.errors import PolystainError
@@ -32,9 +33,10 @@ from polystain_models.manifest import CELL_PX
 
 _WHOLE_IMAGES_FROM = 100
 _READING = (
+    "`Error` is how far a 64 px cell of tissue is off, on average, where 1 counts as wrong. "
     "`r` and `Dice` say whether DAB is in the right places, and `CSS` how much of the H&E's structure is kept. "
     "Pixel scores hardly notice a missed positive, so read each beside the two baselines. "
-    "Lower is better for MSE, FID, KID and PHV."
+    "Lower is better for Error, MSE, FID, KID and PHV."
 )
 
 
@@ -64,10 +66,27 @@ def stain_patch(stainer: Stainer, source: Source, he: Rgb) -> Stained | None:
     return Stained(loader.inner(he), loader.inner(found.image), maps, found.report.verdict == "unfamiliar")
 
 
+def stain_rival(rival: Stainer | None, source: Source, he: Rgb) -> dict[str, Stained]:
+    """By the rival's name, if it has this stain."""
+    if (
+        rival
+        and rival.bundle.manifest.stain_called(source.stain.name)
+        and (stained := stain_patch(rival, source, he))
+    ):
+        return {label(rival.bundle.manifest): stained}
+    return {}
+
+
 class Evaluator:
     def __init__(
-        self, stainer: Stainer, source: Source, options: EvaluateOptions, networks: FeatureNetworks | None
+        self,
+        stainer: Stainer,
+        source: Source,
+        options: EvaluateOptions,
+        networks: FeatureNetworks | None,
+        rival: Stainer | None = None,
     ) -> None:
+        self._rival = rival
         self.source = source
         self.stainer, self._networks = stainer, networks
         self._mpp = stainer.bundle.manifest.mpp
@@ -113,6 +132,9 @@ class Evaluator:
         blank = len(self._he) - len(scored)
         remarks = [*self._remarks, f"{blank} patches without tissue are left out." if blank else ""]
         whole_slides, bundle = self.source.whole_slides, self.stainer.bundle
+        overall = score(measured, None, whole_slides)
+        confidence = overall.trust.auroc.get("confidence", {}).get("all") if overall.trust else None
+        error = overall.figures[MODEL].get("Error")
         evaluation = Evaluation(
             stain=self.source.stain.name,
             model=label(bundle.manifest),
@@ -120,7 +142,10 @@ class Evaluator:
             scope=self.source.scope,
             method=" ".join(filter(None, remarks)),
             judged_by=self._judge,
-            overall=score(measured, None, whole_slides),
+            overall=overall,
+            verdict=conclude(
+                [self.source], "mean error, where lower is better,", error, gains(measured), confidence
+            ),
             cases=[
                 score([each for each in measured if each.patch.case == case], case, whole_slides)
                 for case in dict.fromkeys(each.patch.case for each in scored)
@@ -136,15 +161,21 @@ class Evaluator:
                 self._networks, real, tissue_of(real, self._mpp), self._whole
             )
         if he is not None and (stained := stain_patch(self.stainer, self.source, he)):
-            self._compare(measured, stained, real, tissue_of(stained.he, self._mpp))
+            rivals = {name: each.virtual for name, each in stain_rival(self._rival, self.source, he).items()}
+            self._compare(measured, stained, rivals, real, tissue_of(stained.he, self._mpp))
         return measured
 
     def _compare(
-        self, measured: Measured, stained: Stained, real: Rgb | None, tissue: NDArray[np.bool_]
+        self,
+        measured: Measured,
+        stained: Stained,
+        rivals: dict[str, Rgb],
+        real: Rgb | None,
+        tissue: NDArray[np.bool_],
     ) -> None:
         he = stained.he
         nothing = counterstain(he) if self.source.stain.kind == "antibody" else he
-        virtuals = {MODEL: stained.virtual, COLOUR_MAP: self._colour_map(he), NOTHING: nothing}
+        virtuals = {MODEL: stained.virtual, COLOUR_MAP: self._colour_map(he), NOTHING: nothing} | rivals
         measured.unfamiliar = stained.unfamiliar
         measured.sums = {
             method: compare(he, rgb, real, tissue, self._judge) for method, rgb in virtuals.items()

@@ -11,19 +11,22 @@ from polystain.datasets.labels import Labels
 from polystain.datasets.layout import Patch
 from polystain.evaluation import places
 from polystain.evaluation.baselines import fit_colour_rule
-from polystain.evaluation.evaluator import stain_patch
+from polystain.evaluation.evaluator import stain_patch, stain_rival
 from polystain.evaluation.intervals import RESAMPLES, draws, figure, units_of
 from polystain.evaluation.results import (
     COLOUR_MAP,
     MODEL,
+    NOTHING,
     Figure,
     Figures,
+    Gain,
     LabelEvaluation,
     LabelledCase,
     LabelledSet,
 )
 from polystain.evaluation.samples import Rgb, spread, tissue_of
 from polystain.evaluation.sources import Source
+from polystain.evaluation.verdict import conclude
 from polystain.positive import PLACE_PX, STAINED_SHARE, brown
 from polystain.stainer import Stainer
 from polystain_models.catalog import label
@@ -54,8 +57,8 @@ class Scored:
 
 
 class LabelEvaluator:
-    def __init__(self, stainer: Stainer, sources: Sequence[Source]) -> None:
-        self.stainer, self._sources = stainer, sources
+    def __init__(self, stainer: Stainer, sources: Sequence[Source], rival: Stainer | None = None) -> None:
+        self.stainer, self._sources, self._rival = stainer, sources, rival
         self._mpp = stainer.bundle.manifest.mpp
 
     def run(self, tick: Callable[[float], None]) -> tuple[LabelEvaluation, list[Scored]]:
@@ -82,14 +85,21 @@ class LabelEvaluator:
             )
             everything += scored
         mean = {key: _mean([each[key] for each in drawn]) for key in drawn[0]}
-        bundle = self.stainer.bundle
+        bundle, figures = self.stainer.bundle, _figures(mean)
         evaluation = LabelEvaluation(
             stain=self._sources[0].stain.name,
             model=label(bundle.manifest),
             model_sha256=bundle.sha256,
             method=_METHOD,
             sets=sets,
-            mean=_figures(mean),
+            mean=figures,
+            verdict=conclude(
+                self._sources,
+                "balanced accuracy",
+                figures[MODEL].get("accuracy"),
+                _gains(mean),
+                figures[MODEL].get("AUROC"),
+            ),
         )
         return evaluation, everything
 
@@ -118,6 +128,8 @@ class LabelEvaluator:
                 MODEL: places.count(is_brown, truth, stained.maps.get("confidence")),
                 COLOUR_MAP: places.count(colour_rule(stained.he), truth),
             }
+            for name, other in stain_rival(self._rival, source, he).items():
+                rows[name] = places.count(brown(other.virtual), truth)
             yield Scored(source, patch, stained.unfamiliar, rows, places.wrong_count(rows[MODEL]))
 
 
@@ -131,6 +143,16 @@ def _resampled(scored: list[Scored], units: NDArray[np.int64]) -> Draws:
             values = [figures[metric] for figures in each]
             found[method, metric] = np.array(values + [math.nan] * (1 + RESAMPLES - len(values)))
     return {key: values for key, values in found.items() if key[0] == MODEL or key[1] != "AUROC"}
+
+
+def _gains(drawn: Draws) -> list[Gain]:
+    rivals = {method: values for (method, metric), values in drawn.items() if metric == "accuracy"}
+    own = rivals.pop(MODEL)
+    return [
+        Gain(rival=rival, rivals_score=values[0], gain=figure(own[0] - values[0], (own - values)[1:]))
+        for rival, values in ({NOTHING: np.full(len(own), 0.5)} | rivals).items()
+        if not math.isnan(own[0])
+    ]
 
 
 def _mean(sets: list[NDArray[np.float64]]) -> NDArray[np.float64]:

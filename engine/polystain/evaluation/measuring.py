@@ -52,6 +52,8 @@ def compare(
         "psnr": similarity.psnr(float(squared.mean())),
         "ssim": similarity.ssim(virtual, real),
     }
+    errors = _errors(virtual, real, judge)[cell_means(tissue, JUDGED_PX) >= _LEAST_TISSUE]
+    sums |= {"cell_error": float(errors.sum()), "cells": len(errors)}
     if judge == "dab":
         positives = brown(virtual), brown(real)
         sums |= similarity.moments(*(cell_means(each, _CORRELATION_PX) for each in positives))
@@ -64,7 +66,7 @@ def judged_cells(
     virtual: Rgb, real: Rgb, tissue: NDArray[np.bool_], maps: dict[str, Floats], judge: Judge
 ) -> dict[str, Floats]:
     """Squares that are mostly glass are left out: they are right for free, and would flatter every signal."""
-    cells = {"error": (dab_error if judge == "dab" else colour_error)(virtual, real)}
+    cells = {"error": _errors(virtual, real, judge)}
     if judge == "dab":
         cells["stained"] = cell_means(brown(virtual), JUDGED_PX)
     rows, columns = cells["error"].shape
@@ -75,6 +77,10 @@ def judged_cells(
             cells[name] = np.divide(cell_means(values, JUDGED_PX // CELL_PX), mapped + 1e-9)[:rows, :columns]
     kept = cell_means(tissue, JUDGED_PX) >= _LEAST_TISSUE
     return {name: values[kept] for name, values in cells.items()}
+
+
+def _errors(virtual: Rgb, real: Rgb, judge: Judge) -> Floats:
+    return (dab_error if judge == "dab" else colour_error)(virtual, real)
 
 
 def crop_features(

@@ -10,6 +10,8 @@ from polystain_models.schema import Record
 
 class EvaluateOptions(Record):
     stain: str | None = None
+    against: str | None = None
+    """Another model, scored on the same tissue."""
     mpp: float | None = Field(default=None, ge=0.05, le=10)
     """Of the patches, where their folder does not say."""
     split: Literal["case", "region"] | None = None

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from polystain_models.manifest import Judge
+from polystain_models.manifest import Judge, Standing
 from polystain_models.schema import Record
 
 MODEL, COLOUR_MAP, NOTHING = "model", "colour map", "stain nothing"
@@ -46,6 +46,35 @@ class Scores(Record):
     trust: Trust | None
 
 
+class Gain(Record):
+    """Of the model over a rival, on the same tissue."""
+
+    rival: str
+    rivals_score: float
+    gain: Figure
+    """Above 0, the model is better."""
+
+
+class Cases(Record):
+    new: int = 0
+    calibrating: int = 0
+    """Held out of the model's training, but used to set its thresholds."""
+    same_slides: int = 0
+    """Other parts of them were trained on."""
+    unknown: int = 0
+    """The data or the model has no fingerprints."""
+    left_out: int = 0
+    """Trained on, and so not scored."""
+
+
+class Verdict(Record):
+    standing: Standing
+    """Against the baselines."""
+    cases: Cases
+    gains: list[Gain]
+    sentences: list[str]
+
+
 class Evaluation(Record):
     stain: str
     model: str
@@ -56,6 +85,7 @@ class Evaluation(Record):
     judged_by: Judge
     overall: Scores
     cases: list[Scores]
+    verdict: Verdict
 
 
 class LabelledCase(Record):
@@ -85,3 +115,4 @@ class LabelEvaluation(Record):
     sets: list[LabelledSet]
     mean: Figures
     """Over the sets, each of which counts alike."""
+    verdict: Verdict

@@ -1,6 +1,6 @@
 """Patches at the model's µm/px, with their tissue."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -64,3 +64,9 @@ def spread(patches: Sequence[Item], most: int) -> list[Item]:
     """At most so many, evenly over the list."""
     count = min(most, len(patches))
     return [patches[(2 * index + 1) * len(patches) // (2 * count)] for index in range(count)]
+
+
+def within_area(patches: Sequence[Item], read: Callable[[Item], Rgb | None], tiles: int) -> list[Item]:
+    """An even spread that has no more pixels than so many tiles of 256 px, and no more patches either."""
+    first = read(patches[0]) if patches else None
+    return spread(patches, max(1, tiles * 256**2 // max(256**2, 0 if first is None else first.size // 3)))

@@ -1,15 +1,19 @@
 """What is evaluated: a dataset's held-out patches or a table's whole slides, for each of the model's stains."""
 
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from polystain.datasets.layout import HE_ONLY, Patch, read_dataset
-from polystain.datasets.pairs import read_pairs
+from polystain.datasets.layout import HE_ONLY, Patch, marker_key, read_dataset
+from polystain.datasets.opening import fingerprints
+from polystain.datasets.pairs import Row, read_pairs
+from polystain.evaluation.memory import Memory
 from polystain.evaluation.options import EvaluateOptions
+from polystain.evaluation.results import Cases
 from polystain.evaluation.samples import Loader
-from polystain.evaluation.whole_slides import CONTEXT_PX, cut_pairs
+from polystain.evaluation.whole_slides import CONTEXT_PX, cut_labelled, cut_pairs, cut_unpaired
 from polystain_models.errors import PolystainError
 from polystain_models.manifest import Manifest, Stain
 
@@ -18,7 +22,7 @@ _SCOPES = {
     "region": "Unseen parts of the same slides, not new patients.",
     None: "The data does not say how it was split: take these as unseen parts of the same slides, not new patients.",
 }
-_SLIDES_SCOPE = "Whole slides. They are new patients only if the model was not trained on them."
+_SLIDES_SCOPE = "Whole slides."
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,16 @@ class Source:
     remark: str
     marker: str = ""
     """If its patches are scored against labels, and not against pictures: the name of those."""
+    cases: Cases = field(default_factory=Cases)
 
     @property
     def whole_slides(self) -> bool:
         return self.loader.context_px > 0
 
 
-def patch_sources(folder: Path, manifest: Manifest, options: EvaluateOptions) -> Iterator[Source]:
+def patch_sources(
+    folder: Path, manifest: Manifest, memory: Memory, options: EvaluateOptions
+) -> Iterator[Source]:
     sets = {each.name: each for each in read_dataset(folder)}
     markers = sorted({name for each in sets.values() for patch in each.test for name in patch.labels})
     pictured = [
@@ -63,49 +70,99 @@ def patch_sources(folder: Path, manifest: Manifest, options: EvaluateOptions) ->
                 raise PolystainError(
                     "invalid_dataset", f"{found.name} has no held-out H&E; it belongs in valA"
                 )
-            yield source(matched[found.name], found.test, found.train)
+            test, cases = memory.sift_patches(found, found.test)
+            yield source(matched[found.name], test, found.train, cases=cases)
         for marker in (name for name in markers if name in matched):
             test, train = (
                 tuple(p for p in part if marker in p.labels and p.he) for part in (found.test, found.train)
             )
             if test:
-                yield source(matched[marker], test, train, marker=marker)
+                test, cases = memory.sift_patches(found, test)
+                yield source(matched[marker], test, train, marker=marker, cases=cases)
 
 
 def slide_sources(
     table: Path,
     manifest: Manifest,
+    memory: Memory,
     options: EvaluateOptions,
     scratch: Path,
     progress: Callable[[str, float], None],
 ) -> Iterator[Source]:
-    rows = [row for row in read_pairs(table) if row.pairing != "unpaired"]
+    every_row = read_pairs(table)
+    rows = [row for row in every_row if row.stained or row.annotations]
     if not rows:
         raise PolystainError(
-            "invalid_dataset", "the table has no restained or consecutive pair to compare with"
+            "invalid_dataset", "the table has no stained slide or annotations to compare with"
         )
-    for name, stain in _matched(sorted({row.stain for row in rows}), manifest, options.stain).items():
-        own = [row for row in rows if row.stain == name]
-        cut = [
-            cut_pairs(row, manifest.mpp, scratch, lambda share: progress("registering", share)) for row in own
-        ]
-        patches = tuple(patch for pairs, _ in cut for patch in pairs)
-        if not patches:
-            raise PolystainError(
-                "invalid_dataset", f"no {name} slide registers with its H&E; `prepare` shows the overlays"
-            )
+    matched, slides = (
+        _matched(sorted({row.stain for row in rows}), manifest, options.stain),
+        fingerprints(every_row),
+    )
+    for (name, stain), labelled in itertools.product(matched.items(), (False, True)):
+        if not (own := [row for row in rows if row.stain == name and row.is_labelled == labelled]):
+            continue
+        kept, given = memory.sift({row.case: slides[row.case] for row in own})
+        own = [row for row in own if row.case in kept]
+        patches, remark = (_labelled if labelled else _pictured)(own, manifest.mpp, scratch, progress)
+        scored = memory.sift({each.case: slides[each.case] for each in patches if each.he})[1]
+        cases = scored.model_copy(update={"left_out": given.left_out})
+        loader = Loader(1, CONTEXT_PX)
+        yield Source(
+            name,
+            stain,
+            tuple(patches),
+            (),
+            loader,
+            manifest.mpp,
+            _SLIDES_SCOPE,
+            remark,
+            name * labelled,
+            cases,
+        )
+
+
+def _labelled(
+    rows: list[Row], mpp: float, scratch: Path, progress: Callable[[str, float], None]
+) -> tuple[list[Patch], str]:
+    cut = [cut_labelled(row, mpp, scratch, partial(progress, f"line {row.line}")) for row in rows]
+    if not any(cut):
+        raise PolystainError(
+            "invalid_dataset", f"no label of {rows[0].stain} lies on its H&E; `prepare` shows why"
+        )
+    return [each for own in cut for each in own], _about_lines("gave no labels", rows, cut)
+
+
+def _pictured(
+    rows: list[Row], mpp: float, scratch: Path, progress: Callable[[str, float], None]
+) -> tuple[list[Patch], str]:
+    paired = [row for row in rows if row.pairing != "unpaired"]
+    cut = [cut_pairs(row, mpp, scratch, partial(progress, f"line {row.line}")) for row in paired]
+    if patches := [patch for pairs, _ in cut for patch in pairs]:
         remark = (
             f"{len(patches)} of {sum(tiles for _, tiles in cut)} tiles with tissue registered and are scored."
         )
-        if failed := [str(row.line) for row, (pairs, _) in zip(own, cut, strict=True) if not pairs]:
-            remark += f" Lines of the table that did not register: {', '.join(failed)}."
-        yield Source(name, stain, patches, (), Loader(1, CONTEXT_PX), manifest.mpp, _SLIDES_SCOPE, remark)
+        return patches, remark + _about_lines("did not register", paired, [pairs for pairs, _ in cut])
+    patches = [each for row in rows for each in cut_unpaired(row, mpp, scratch)]
+    if not any(each.he for each in patches):
+        raise PolystainError("invalid_dataset", f"no row of {rows[0].stain} has an H&E with tissue")
+    return (
+        patches,
+        "No pair registered, so there are only the figures that need none; `prepare` shows the overlays.",
+    )
+
+
+def _about_lines(what: str, rows: list[Row], cut: list[list[Patch]]) -> str:
+    failed = [str(row.line) for row, patches in zip(rows, cut, strict=True) if not patches]
+    return f" Lines of the table that {what}: {', '.join(failed)}." * bool(failed)
 
 
 def _matched(names: list[str], manifest: Manifest, wanted: str | None) -> dict[str, Stain]:
     """The model's stain for each name in the data. A lone folder that is named otherwise can be `wanted`."""
     stains = manifest.select([wanted]) if wanted else manifest.stains
-    matched = {name: stain for name in names for stain in stains if stain.name.casefold() == name.casefold()}
+    matched = {
+        name: stain for name in names for stain in stains if marker_key(stain.name) == marker_key(name)
+    }
     candidates = [name for name in names if name != HE_ONLY]
     if not matched and wanted and len(candidates) == 1:
         return {candidates[0]: stains[0]}

@@ -9,12 +9,24 @@ from polystain.evaluation.distances import fid, kid
 from polystain.evaluation.intervals import Counts, bootstrap, figure, units_of
 from polystain.evaluation.measuring import REAL, Floats, Measured
 from polystain.evaluation.ranking import auroc, risk_coverage
-from polystain.evaluation.results import COLOUR_MAP, COVERAGES, MODEL, NOTHING, Figure, Figures, Scores, Trust
+from polystain.evaluation.results import (
+    COVERAGES,
+    MODEL,
+    Figure,
+    Figures,
+    Gain,
+    Scores,
+    Trust,
+)
 from polystain.evaluation.similarity import correlation, psnr
 
 UNSTAINED_SHARE = 0.05
 _FEWEST_CROPS = 8
-_COUNTED_BY = {"pairs": ("r", "Dice", "MSE", "PSNR", "SSIM"), "patches": ("CSS",), "phv_pairs": ("PHV",)}
+_COUNTED_BY = {
+    "pairs": ("Error", "r", "Dice", "MSE", "PSNR", "SSIM"),
+    "patches": ("CSS",),
+    "phv_pairs": ("PHV",),
+}
 """Each metric is resampled among the patches that have it."""
 
 
@@ -22,7 +34,7 @@ def score(measured: list[Measured], case: str | None, whole_slides: bool) -> Sco
     resampled, units = units_of([each.patch.case for each in measured])
     figures = {
         method: _pixel_figures([each.sums.get(method, {}) for each in measured], units, whole_slides)
-        for method in (MODEL, COLOUR_MAP, NOTHING)
+        for method in dict.fromkeys(method for each in measured for method in each.sums)
     }
     crops = {
         name: np.array([row for each in measured for row in each.crops.get(name, [])])
@@ -48,6 +60,26 @@ def score(measured: list[Measured], case: str | None, whole_slides: bool) -> Sco
     )
 
 
+def gains(measured: list[Measured]) -> list[Gain]:
+    """By how much lower the model's error is than each other method's."""
+    scored = [each for each in measured if each.sums.get(MODEL, {}).get("cells")]
+    if not scored:
+        return []
+    errors = {
+        method: np.array([each.sums[method]["cell_error"] for each in scored]) for method in scored[0].sums
+    }
+    cells, own = np.array([each.sums[MODEL]["cells"] for each in scored]), errors.pop(MODEL)
+
+    def statistic(counts: Counts) -> dict[str, float]:
+        return {rival: counts @ (error - own) / (counts @ cells) for rival, error in errors.items()}
+
+    found = bootstrap(statistic, units_of([each.patch.case for each in scored])[1], cells > 0)
+    return [
+        Gain(rival=rival, rivals_score=errors[rival].sum() / cells.sum(), gain=gain)
+        for rival, gain in found.items()
+    ]
+
+
 def metrics(total: dict[str, float], whole_slides: bool = False) -> dict[str, float]:
     """From the sum of `measuring.compare` over patches. NaN where the data can't give a figure."""
     sums = defaultdict(float, total)
@@ -57,6 +89,7 @@ def metrics(total: dict[str, float], whole_slides: bool = False) -> dict[str, fl
 
     pairs = sums["pairs"]
     return {
+        "Error": ratio(sums["cell_error"], sums["cells"]),
         "r": correlation(sums),
         "Dice": ratio(2 * sums["both"], sums["positives"]),
         "MSE": ratio(sums["tissue_error"], sums["tissue_px"]),

@@ -7,7 +7,18 @@ from polystain.evaluation.errors import JUDGED_PX, WRONG_COLOUR, WRONG_SHARE
 from polystain.evaluation.places import STAINED_AREA
 from polystain.evaluation.results import COVERAGES, MODEL, Evaluation, Figure, LabelEvaluation, Scores, Trust
 
-_DIGITS = {"r": 3, "Dice": 3, "MSE": 4, "PSNR": 1, "SSIM": 3, "CSS": 3, "FID": 0, "KID": 0, "PHV": 2}
+_DIGITS = {
+    "Error": 3,
+    "r": 3,
+    "Dice": 3,
+    "MSE": 4,
+    "PSNR": 1,
+    "SSIM": 3,
+    "CSS": 3,
+    "FID": 0,
+    "KID": 0,
+    "PHV": 2,
+}
 _AUROCS = {"all": "AUROC", "unstained": "AUROC among unstained cells"}
 _PLACES = {"accuracy": "Balanced accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
 _PLACES |= {"beside": "Beside positives", "r": "r", "AUROC": "AUROC"}

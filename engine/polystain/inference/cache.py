@@ -9,6 +9,7 @@ import torch
 
 from polystain_models.manifest import Part
 from polystain_models.networks.base import Network
+from polystain_models.networks.integers import in_integers
 from polystain_models.weights import load_part
 
 
@@ -33,6 +34,8 @@ class NetworkCache:
 
 def _load(folder: Path, part: Part, device: torch.device, dtype: torch.dtype) -> Network:
     network = load_part(folder, part).requires_grad_(False)
+    if dtype == torch.uint8:
+        return in_integers(network)
     return network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 

@@ -18,6 +18,7 @@ from polystain.inference.networks import Outputs
 from polystain.inference.route import CONTEXT_PX, Piece, Route, Sink
 from polystain.tissue import SQUARE_PX
 from polystain_models.manifest import CELL_PX
+from polystain_models.networks.marker import MarkerDecoder
 
 BATCH = {"cpu": 1, "cuda": 16}
 """On a CPU the lanes already run windows side by side, and a batch would only overflow the cache."""
@@ -52,7 +53,11 @@ class WindowRoute(Route):
     @torch.inference_mode()
     def _weighted(self, windows: list[Region]) -> Outputs:
         """The windows' outputs, each times its share of the blend."""
-        outputs = self._infer_in_batches(np.stack([self.view.read(window).rgb for window in windows]))
+        # A marker is all or nothing, so a guess at a window's edge would be blended in as a haze.
+        composes = any(isinstance(stain.decoder, MarkerDecoder) for stain in self.networks.stains)
+        margin_px = self.tiling.halo_px * composes
+        rgb = np.stack([self.view.read(window.grown(margin_px)).rgb for window in windows])
+        outputs = self._infer_in_batches(rgb, margin_px)
         size, weights = self.view.size, self.tiling.weights
         down = torch.from_numpy(weights(windows[0].y, size.height)).to(self.networks.device)
         across = torch.from_numpy(np.stack([weights(w.x, size.width) for w in windows])).to(down.device)
@@ -62,17 +67,17 @@ class WindowRoute(Route):
         grain_px = math.gcd(self.tiling.stride_px, CELL_PX)
         map_share = F.avg_pool2d(share, grain_px)
         return {
-            signal: values * share
+            signal: (values if values.is_floating_point() else values.to(share.device) / 127.5 - 1) * share
             if signal.name == "image"
             else F.interpolate(values, scale_factor=CELL_PX // grain_px) * map_share
             for signal, values in outputs.items()
         }
 
-    def _infer_in_batches(self, rgb: NDArray[np.uint8]) -> Outputs:
+    def _infer_in_batches(self, rgb: NDArray[np.uint8], margin_px: int) -> Outputs:
         while True:
             limit = min(self._batch_limit, len(rgb))
             try:
-                results = [self.infer(rgb[i : i + limit]) for i in range(0, len(rgb), limit)]
+                results = [self.infer(rgb[i : i + limit], margin_px) for i in range(0, len(rgb), limit)]
             except torch.OutOfMemoryError:
                 if limit == 1:
                     raise

@@ -144,7 +144,7 @@ def _series(layer: Layer, study: str, provenance: dict[str, str]) -> Dataset:
             )
         ],
         # Frames
-        PhotometricInterpretation="RGB",
+        PhotometricInterpretation="YBR_FULL_422",  # which in JPEG stands for 4:2:0 as well
         SamplesPerPixel=3,
         PlanarConfiguration=0,
         Rows=TILE_PX,

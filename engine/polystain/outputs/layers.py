@@ -11,9 +11,9 @@ from polystain.geometry import Region, Size
 from polystain_models.schema import Record
 
 TILE_PX = 256
-JPEG_QUALITY = 94
-"""Of RGB itself, not YCbCr. At 1 µm/px a nucleus is a few pixels wide, so subsampled chroma costs 6 dB or more,
-and Bio-Formats converts YCbCr that is not subsampled twice, which turns the whole stain magenta."""
+JPEG_QUALITY = 86
+"""Colour is YCbCr 4:2:0, as scanners write it. Bio-Formats converts YCbCr that is not subsampled twice, which turns
+the whole stain magenta, and RGB takes four times the bytes."""
 
 GLASS = 0
 NOT_STAINED = 1
@@ -63,8 +63,9 @@ class Layer(Record):
         pixels = np.ascontiguousarray(pixels)
         if self.lossless:
             return zlib.compress(pixels.data, 3)
-        space = "RGB" if bands == 3 else "GRAYSCALE"
-        return bytes(imagecodecs.jpeg8_encode(pixels, JPEG_QUALITY, colorspace=space, outcolorspace=space))
+        return bytes(
+            imagecodecs.jpeg8_encode(pixels, JPEG_QUALITY, subsampling="420" if bands == 3 else None)
+        )
 
     def decode(self, data: bytes) -> NDArray[np.uint8]:
         flat = (

@@ -30,7 +30,7 @@ from polystain.outputs.atomic import atomic
 from polystain.outputs.layers import TILE_PX, Layer
 from polystain_models.errors import PolystainError
 
-VERSION = b"polystain part 2"
+VERSION = b"polystain part 3"
 TILE_HEADER = struct.Struct("<3I")
 REST_HEADER = struct.Struct("<5I")
 

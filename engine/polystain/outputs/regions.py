@@ -27,9 +27,10 @@ class Outline:
 
 
 def write_geojson(path: Path, outlines: Iterable[Outline]) -> None:
-    collection = {"type": "FeatureCollection", "features": [_feature(each) for each in outlines]}
+    # One at a time: many lists of points at once would set off Python's slowest garbage collection.
+    features = (json.dumps(_feature(each), allow_nan=False, separators=(",", ":")) for each in outlines)
     with atomic(path) as temporary:
-        temporary.write_text(json.dumps(collection, allow_nan=False, separators=(",", ":")))
+        temporary.write_text(f'{{"type":"FeatureCollection","features":[{",".join(features)}]}}')
 
 
 def _feature(outline: Outline) -> dict[str, Any]:

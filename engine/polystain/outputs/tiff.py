@@ -72,13 +72,21 @@ def _tags(layer: Layer, level: int, table: TileTable, big: bool) -> Tags:
     # A rational's two halves have 32 bits each.
     px_per_cm = Fraction(1e4 / (layer.mpp * 2**level))
     px_per_cm = px_per_cm.limit_denominator(2**31 // (int(px_per_cm) + 1))
-    return {
+    colours: Tags = {
+        "PhotometricInterpretation": (SHORT, PHOTOMETRIC.RGB if bands == 3 else PHOTOMETRIC.MINISBLACK)
+    }
+    if bands == 3 and not layer.lossless:
+        colours = {
+            "PhotometricInterpretation": (SHORT, PHOTOMETRIC.YCBCR),
+            "YCbCrSubSampling": (SHORT, (2, 2)),
+            "ReferenceBlackWhite": (RATIONAL, [(level, 1) for level in (0, 255, 128, 255, 128, 255)]),
+        }
+    return colours | {
         "NewSubfileType": (LONG, int(level > 0)),
         "ImageWidth": (LONG, size.width),
         "ImageLength": (LONG, size.height),
         "BitsPerSample": (SHORT, [8] * bands),
         "Compression": (SHORT, COMPRESSION.ADOBE_DEFLATE if layer.lossless else COMPRESSION.JPEG),
-        "PhotometricInterpretation": (SHORT, PHOTOMETRIC.RGB if bands == 3 else PHOTOMETRIC.MINISBLACK),
         "SamplesPerPixel": (SHORT, bands),
         "XResolution": (RATIONAL, px_per_cm.as_integer_ratio()),
         "YResolution": (RATIONAL, px_per_cm.as_integer_ratio()),

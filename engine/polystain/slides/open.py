@@ -12,6 +12,7 @@ from polystain.slides import folders, limits
 from polystain.slides.fingerprint import fingerprint
 from polystain.slides.info import choose_scene
 from polystain.slides.readers.base import Reader, corrupt
+from polystain.slides.readers.channels import MarkerReader
 from polystain.slides.readers.memory import MemoryReader
 from polystain.slides.readers.plain import PlainReader
 from polystain.slides.readers.scenes import scenes_among
@@ -50,8 +51,8 @@ def array_slide(rgb: NDArray[np.uint8], mpp: float | None) -> Slide:
     return Slide(MemoryReader(rgb), mpp)
 
 
-def open_image(path: Path, mpp: float | None = None, scene: int | None = None) -> Slide:
-    """Like `open_slide`, for an image of any colours."""
+def open_image(path: Path, mpp: float | None = None, scene: int | None = None, channel: str = "") -> Slide:
+    """Like `open_slide`, for an image of any colours. With a `channel`, its reader is a `MarkerReader`."""
     with ExitStack() as resources:
         try:
             given, file, kind = _slide_file(path, resources)
@@ -67,8 +68,12 @@ def open_image(path: Path, mpp: float | None = None, scene: int | None = None) -
                 )
             scenes = tuple(each.scene for each in pictures)
             index = choose_scene(scenes, scene)
-            reader = pictures[index].reader()
+            reader = MarkerReader(pictures[index], channel) if channel else pictures[index].reader()
             facts |= {"scene": index + 1, "scenes": scenes} if len(scenes) > 1 else {}
+        elif channel:
+            raise PolystainError(
+                "unsupported_format", "fluorescence is read from OME-TIFF, QPTIFF or OME-Zarr; export it so"
+            )
         else:
             reader = PlainReader(file, kind) if kind in PICTURES else VendorReader(file, kind)
         resources.callback(reader.close)

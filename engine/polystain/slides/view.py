@@ -65,7 +65,7 @@ class View:
         pixels = mirrored(self._resampled, self._on_slide, region)
         if self._correction is None:
             return pixels
-        return Pixels(np.asarray(cv2.LUT(pixels.rgb, self._correction), np.uint8), pixels.damaged)
+        return Pixels(np.asarray(cv2.transform(pixels.rgb, self._correction), np.uint8), pixels.damaged)
 
     def to_slide(self, region: Region) -> Region:
         """A rectangle of this view, in the slide plane."""
@@ -119,9 +119,9 @@ class View:
         return self.slide.read_level(self._level, region)
 
 
-def lamp_correction(lamp_rgb: tuple[int, int, int]) -> NDArray[np.uint8]:
-    """A table for OpenCV. What an area absorbs is a share of the lamp's light, so each colour is scaled."""
-    return np.rint(np.arange(256)[None, :, None] * WHITE / lamp_rgb).clip(0, 255).astype(np.uint8)
+def lamp_correction(lamp_rgb: tuple[int, int, int]) -> NDArray[np.float64]:
+    """A matrix for OpenCV. What an area absorbs is a share of the lamp's light, so each colour is scaled."""
+    return np.diag(WHITE / np.array(lamp_rgb))
 
 
 def _low_pass(ratio: float) -> NDArray[np.float32]:

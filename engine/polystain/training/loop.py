@@ -59,13 +59,13 @@ def learn(
         return max(step / schedule.steps, spent_s / (60 * schedule.minutes) if schedule.minutes else 0)
 
     while share_done() < 1:
-        started = time.process_time()
+        started = time.monotonic()
         losses = learner.step(step, share_done())
         if not all(map(math.isfinite, losses.values())):
             raise PolystainError(
                 "training_diverged", f"a loss is not finite at step {step}; lower learning_rate"
             )
-        step, spent_s = step + 1, spent_s + time.process_time() - started
+        step, spent_s = step + 1, spent_s + time.monotonic() - started
         save = step % schedule.checkpoint_every == 0 or share_done() >= 1
         log.add(step, losses, close=save)
         if save:

@@ -2,13 +2,20 @@
 
 import csv
 import html
+import math
+import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from polystain.plan import Progress
+
 _WIDTH, _HEIGHT, _COLUMNS = 300, 130, 4
 _POINTS_EVERY = 10
+
+_TOLD_EVERY_S = 30
 
 
 class LossLog:
@@ -52,3 +59,28 @@ def _panel(index: int, name: str, points: np.ndarray) -> str:
         f'<rect x="10" y="26" width="{_WIDTH - 20}" height="{_HEIGHT - 36}" fill="#f3f4f6"/>'
         f'<polyline points="{line}" fill="none" stroke="#3b528b"/></g>'
     )
+
+
+class ProgressLog:
+    """Passes progress on, and puts it in words for each stage and every half minute."""
+
+    def __init__(self, path: Path, progress: Progress, tell: Callable[[str], None]) -> None:
+        self._path, self._progress, self._tell = path, progress, tell
+        self._stage, self._began, self._told_s = "", (0.0, 0.0), 0.0
+
+    def __call__(self, stage: str, share: float) -> None:
+        self._progress(stage, share)
+        now_s = time.monotonic()
+        if stage != self._stage:
+            self._stage, self._began = stage, (now_s, share)
+            self.say(stage)
+        elif now_s > self._told_s + _TOLD_EVERY_S and share > self._began[1]:
+            left_s = (now_s - self._began[0]) * (1 - share) / (share - self._began[1])
+            self.say(f"{stage}: {share:.0%}, about {math.ceil(left_s / 60)} min left")
+
+    def say(self, words: str) -> None:
+        self._told_s, line = time.monotonic(), f"{time.strftime('%Y-%m-%d %H:%M:%S')} {words}"
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("a", encoding="utf-8") as log:
+            print(line, file=log)
+        self._tell(line)

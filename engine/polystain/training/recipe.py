@@ -98,7 +98,7 @@ class Run(Record):
     batch: PositiveInt = 6
     steps: PositiveInt
     minutes: PositiveFloat | None = None
-    """Ends the generators' training after this much processor time, if `steps` has not ended it."""
+    """Ends the generators' training after this many minutes, if `steps` has not ended it."""
     seed: NonNegativeInt = 0
     optimiser: Literal["muon", "adam"] = "muon"
     learning_rate: PositiveFloat = 2e-3
@@ -120,6 +120,11 @@ class Run(Record):
     @property
     def stain_names(self) -> list[str]:
         raise NotImplementedError
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those that its stains learn from."""
+        return []
 
     def rate(self, progress: float) -> float:
         return self.learning_rate * min(1, (1 - progress) / (1 - self.decay_from))
@@ -146,6 +151,10 @@ class Recipe(Run):
     @property
     def stain_names(self) -> list[str]:
         return [stain.name for stain in self.stains]
+
+    @property
+    def folders(self) -> list[Path]:
+        return [stain.data for stain in self.stains]
 
 
 class Marker(Record):
@@ -181,13 +190,30 @@ class MarkerRecipe(Run):
     def stain_names(self) -> list[str]:
         return [marker.name for marker in self.markers]
 
+    @property
+    def folders(self) -> list[Path]:
+        return [each.data for each in self.labelled]
 
-def read_recipe(path: Path) -> Recipe | MarkerRecipe:
+
+class InputRecipe(Run):
+    """H&E alone, to which another model's input QC is adapted."""
+
+    further_he: tuple[Folder, ...] = Field(min_length=1)
+
+    @property
+    def stain_names(self) -> list[str]:
+        return []
+
+
+def read_recipe(path: Path, minutes: float | None = None) -> Run:
     """Paths count from the recipe's folder, and each stain's losses start from the recipe's `[losses]`."""
     try:
         fields: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise PolystainError("invalid_recipe", f"{path} can't be read as TOML: {error}") from error
+    fields |= {} if minutes is None else {"minutes": minutes}
+    if "further_he" in fields and not fields.keys() & {"markers", "stains"}:
+        return InputRecipe.parse(fields, "invalid_recipe", path.parent)
     if "markers" in fields:
         if "stains" in fields:
             raise PolystainError(

@@ -7,7 +7,8 @@ import torch
 
 from polystain.plan import Progress
 from polystain.training.calibration.marker_trust import MarkerCalibrator
-from polystain.training.export import Save, Trained
+from polystain.training.calibration.spans import measure_markers
+from polystain.training.export import Save, Shared, Trained
 from polystain.training.loop import Schedule, learn
 from polystain.training.markers.data import MarkerData
 from polystain.training.markers.realism import train_discriminators
@@ -18,6 +19,7 @@ from polystain.training.recipe import MarkerRecipe, Teacher
 from polystain_models.bundle import Bundle
 from polystain_models.manifest import WHITE, Stain
 from polystain_models.networks.compact import CompactDiscriminator
+from polystain_models.weights import load_part
 
 TEACHER = "teacher"
 _MOST_DISCRIMINATOR_STEPS = 1500
@@ -34,18 +36,21 @@ def train_markers(
     data = MarkerData(recipe)
     if recipe.teacher:
         _teach(recipe.teacher, data, schedule, folder / TEACHER, device, progress)
-    trainer = MarkerTrainer(data, device)
+    trainer = MarkerTrainer(data, device, base)
     steps = learn(trainer, schedule, folder, partial(progress, "training"), partial(samples, trainer))
     encoder = trainer.finished(trainer.encoder)
 
     def stains(save: Save, progress: Progress) -> list[Stain]:
         decoders = [trainer.finished(each) for each in trainer.decoders]
         seeded(recipe.seed)
-        discriminators = [CompactDiscriminator() for _ in decoders]
+        discriminators = [_discriminator(base, name) for name in recipe.stain_names]
         count = min(-(-steps // 10), _MOST_DISCRIMINATOR_STEPS)
         train_discriminators(
             discriminators, encoder, decoders, data, count, partial(progress, "training realism")
         )
+        measure_markers(encoder, decoders, discriminators, data)
+        # The base's other stains keep the encoder that they learned with.
+        own_encoder = save(f"encoder-{base.sha256[:8]}", encoder) if base else None
         made = []
         for index, name in enumerate(recipe.stain_names):
             progress("calibrating", index / len(decoders))
@@ -55,6 +60,7 @@ def train_markers(
                 Stain(
                     name=name,
                     kind="antibody",
+                    encoder=own_encoder,
                     decoder=save(f"{name}.decoder", decoder),
                     discriminator=save(f"{name}.discriminator", discriminator),
                     glass_rgb=(WHITE, WHITE, WHITE),
@@ -63,9 +69,15 @@ def train_markers(
             )
         return made
 
-    return Trained(
-        recipe, data.pictures, encoder, trainer.finished(trainer.he_decoder), None, True, stains, _table(data)
-    )
+    shared = Shared(encoder, trainer.finished(trainer.he_decoder), None, True)
+    return Trained(recipe, data.pictures, device, shared, stains, _table(data))
+
+
+def _discriminator(base: Bundle | None, name: str) -> CompactDiscriminator:
+    network, stain = CompactDiscriminator(), base and base.manifest.stain_called(name)
+    if base and stain and stain.is_marker and stain.discriminator:
+        network.load_state_dict(load_part(base.folder, stain.discriminator).state_dict())
+    return network
 
 
 def _teach(

@@ -7,7 +7,7 @@ import torch
 
 from polystain.plan import Progress
 from polystain.training.calibration.stain_trust import StainCalibrator
-from polystain.training.export import Save, Trained
+from polystain.training.export import Save, Shared, Trained
 from polystain.training.generators.batches import Data, StainData
 from polystain.training.generators.samples import samples
 from polystain.training.generators.trainer import Trainer
@@ -50,16 +50,8 @@ def train_painted(
         )
         table.append(f"| {data.stain.name} | {data.stain.kind} | {' | '.join(map(str, counts))} |")
     corrected = all(data.train.lamp_corrected for data in own)
-    return Trained(
-        recipe,
-        trainer.data.pictures,
-        encoder,
-        he.finished(he.decoder),
-        he.finished(he.discriminator),
-        corrected,
-        stains,
-        table,
-    )
+    shared = Shared(encoder, he.finished(he.decoder), he.finished(he.discriminator), corrected)
+    return Trained(recipe, trainer.data.pictures, device, shared, stains, table)
 
 
 def _stain(trainer: Trainer, encoder: Encoder, data: StainData, save: Save) -> Stain:

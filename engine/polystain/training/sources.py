@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from polystain.datasets.layout import Patch, PatchSet, read_patch_set, read_rgb
+from polystain.datasets.layout import Patch, PatchSet, marker_key, read_patch_set, read_rgb
 from polystain.training.recipe import Run
 
 CACHED_PATCHES = 3000
@@ -46,7 +46,7 @@ class Split:
     stained: list[Source]
     pairs: list[tuple[Source, Source]]
     labels: dict[Path, dict[str, Path]]
-    """By H&E file, and then by the marker's name in lower case."""
+    """By H&E file, and then by `marker_key`."""
     lamp_corrected: bool
 
 
@@ -78,7 +78,7 @@ class Pictures:
     def of(cls, own: Sequence[tuple[Split, Split]], shares: Sequence[float], recipe: Run) -> "Pictures":
         further = [read_splits(folder, recipe) for folder in (*recipe.further_he, *recipe.further_stained)]
         folders = list(
-            zip([*own, *further], [*shares, *[float(np.mean(shares))] * len(further)], strict=True)
+            zip([*own, *further], [*shares, *[float(np.mean(shares or [1]))] * len(further)], strict=True)
         )
         return cls(
             Pool([(train.he, share) for (train, _), share in folders]),
@@ -100,21 +100,26 @@ def read_splits(folder: Path, recipe: Run) -> tuple[Split, Split]:
             list(stained.values()),
             [(he[name], stained[name]) for name in he if name in stained],
             {
-                each.he: {marker.casefold(): path for marker, path in each.labels.items()}
+                each.he: {marker_key(marker): path for marker, path in each.labels.items()}
                 for each in members
                 if each.he
             },
             patches.notes.lamp_corrected,
         )
 
+    train, val = held_apart(patches)
+    return split(train), split(val)
+
+
+def held_apart(patches: PatchSet) -> tuple[Sequence[Patch], Sequence[Patch]]:
+    """Calibration needs held-out tissue. Without any, it is the last fifth of each kind of patch, by name."""
     if patches.val or patches.notes.split_by:
-        return split(patches.train), split(patches.val)
-    # Calibration needs held-out tissue. Without any, it is the last fifth of each kind of patch, by name.
+        return patches.train, patches.val
     kinds = [
         [each for each in patches.train if (bool(each.he), bool(each.stained)) == kind] for kind in _KINDS
     ]
     kept = [each for kind in kinds for each in kind[: max(1, len(kind) * 4 // 5)]]
-    return split(kept), split([each for kind in kinds for each in kind[len(kind) * 4 // 5 :]])
+    return kept, [each for kind in kinds for each in kind[len(kind) * 4 // 5 :]]
 
 
 def by_case(sources: Sequence[Source]) -> dict[str, list[Source]]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM, CellMap, CellMaps
 from polystain_models.calibration import FAULTS, InputCalibration
+from polystain_models.manifest import CELL_PX, WHITE
 
 Verdict = Literal["pass", "warn", "fail"]
 
@@ -29,6 +30,13 @@ _ADVICE = {
     NOT_HE: "does not look like H&E: check that the H&E slide was sent, and not a stained one",
     UNNAMED: "is unlike the H&E that the model learned from: check stain, focus and µm/px",
 }
+
+
+def is_drawn(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """The cells of (N, H, W, 3) that have one flat colour, and not that of glass. Any scan has some grain."""
+    green = [rgb[:, y::CELL_PX, x::CELL_PX, 1] for y in (1, 6, 10, 14) for x in (1, 6, 10, 14)]
+    darkest, lightest = np.minimum.reduce(green), np.maximum.reduce(green)
+    return np.asarray((darkest == lightest) & (lightest < WHITE - 15))
 
 
 def fault_score(maps: CellMaps) -> CellMap:

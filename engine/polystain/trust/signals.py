@@ -5,12 +5,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+SignalName = Literal["image", "realism", "faults", "scale", "error", "familiarity"]
+
 
 class Signal(NamedTuple):
     """`image` has a value per pixel, the others one per cell. Without a stain, it is about the H&E."""
 
     stain: str | None
-    name: Literal["image", "realism", "faults", "scale", "error", "familiarity"]
+    name: SignalName
 
 
 CellMap = NDArray[np.float32]

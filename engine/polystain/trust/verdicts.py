@@ -9,7 +9,7 @@ from polystain.trust.input_qc import NOT_HE, TOLERATED, excess, judge
 from polystain.trust.tally import Tally
 from polystain_models.calibration import InputCalibration
 from polystain_models.errors import PolystainError
-from polystain_models.manifest import Manifest, Stain, StainKind
+from polystain_models.manifest import Manifest, Stain, StainKind, Standing
 from polystain_models.schema import Record
 
 UNREADABLE_LIMIT = 0.1
@@ -23,6 +23,7 @@ class StainLimits(Record):
     is_marker: bool
     unfamiliar_share: float | None
     confidence_basis: tuple[str, ...]
+    against_baselines: Standing | None
 
 
 class Limits(Record):
@@ -43,6 +44,7 @@ class Limits(Record):
                 is_marker=stain.is_marker,
                 unfamiliar_share=stain.calibration.unfamiliar_share if stain.calibration else None,
                 confidence_basis=basis(manifest, stain),
+                against_baselines=stain.against_baselines,
             )
             for stain in stains
         )
@@ -88,13 +90,22 @@ class Limits(Record):
             found = "scale", self.wrong_scale
         elif input_failed:
             found = "qc", "The slide failed input QC."
+        elif stain.against_baselines == "no better":
+            found = (
+                "model",
+                (
+                    f"The model is the cause: on held-out tissue its {stain.name} was no better than a colour map or "
+                    "no stain at all. Train it on more cases, or use another model."
+                ),
+            )
         else:
             found = self._unfamiliar(stain, tally, margin)
+        checked = stain.unfamiliar_share is not None and stain.against_baselines != "untested"
         share = tally.shares(tally.unfamiliar).get(stain.name)
         return StainReport(
             name=stain.name,
             kind=stain.kind,
-            verdict="unfamiliar" if found else "unchecked" if stain.unfamiliar_share is None else "ok",
+            verdict="unfamiliar" if found else "ok" if checked else "unchecked",
             withheld=self.enforce and bool(found),
             cause=found[0] if found else None,
             reason=found[1] if found else None,

@@ -9,6 +9,10 @@ class Network(nn.Module):
     """A module that a manifest can rebuild from `kind` and the constructor's keyword arguments."""
 
     kind: str
+    integer_ends: tuple[str, ...] | None = None
+    """If it can run in integers: how the names end of the convolutions that give floats."""
+    takes_bytes = False
+    """Whether it does so now."""
 
     def __init__(self, **settings: bool | int | str) -> None:
         super().__init__()

@@ -4,6 +4,8 @@ They have no normalisation, so a pixel's result depends on its surroundings only
 was computed in. That lets overlapping windows share their work.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -23,14 +25,14 @@ class Block(nn.Module):
         self.second = Conv(width, width, 3, gain=0.1)  # starts near the identity, in place of normalisation
 
     def forward(self, x: Tensor) -> Tensor:
-        change: Tensor = self.second(self.first.rectified(x))
-        return change.add_(x)
+        return self.second.added(self.first.rectified(x), x)
 
 
 class CompactEncoder(Encoder):
     """Detail at a quarter of the image's size, plus context from an eighth and a sixteenth."""
 
     kind = "compact.encoder"
+    integer_ends = ()
 
     def __init__(self, width: int = 48, deeper: bool = False) -> None:
         """`deeper` adds a block at a sixteenth and one at an eighth, which telling kinds of cell apart needs."""
@@ -53,8 +55,8 @@ class CompactEncoder(Encoder):
         detail = self.detail(self.stem(image))
         middle = self.middle(self.to_middle.rectified(detail))
         deep = self.deep(self.to_deep.rectified(middle))
-        middle = self.context(F.interpolate(self.from_deep(deep), scale_factor=2).add_(middle)).relu_()
-        merged = F.interpolate(self.from_middle(middle), scale_factor=2).add_(detail)
+        middle = self.context(self.from_deep.added(deep, middle, enlarge=True)).relu_()
+        merged = self.from_middle.added(middle, detail, enlarge=True)
         return detail, middle, self.merge(merged)
 
     def layers(self, image: Tensor) -> list[Tensor]:
@@ -99,15 +101,17 @@ class CompactDiscriminator(Discriminator):
 
     kind = "compact.discriminator"
     tap_weights = (0.4, 0.6)
+    integer_ends = ("context", "score", "near", "faults.0", "faults.2")
+    luma: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.luminance, self.rgb = Tower(1), Tower(3)
+        self.register_buffer("luma", torch.tensor(LUMA).view(1, 3, 1, 1), persistent=False)
 
     def _features(self, image: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         # Luminance is linear in RGB, so it folds into the first kernel and no grey image is made.
-        weight = self.luminance.stem.weight
-        weight = weight * weight.new_tensor(LUMA).view(1, 3, 1, 1)
+        weight = self.luminance.stem.weight * self.luma
         return self.luminance.features(image, weight), self.rgb.features(image)
 
     def _scores(self, grey: Tensor, colour: Tensor) -> Tensor:
@@ -148,19 +152,19 @@ class ScaleGauge(Network):
     learn finer scales from its training slides without enlarging them, which would show as blur."""
 
     kind = "compact.scale_gauge"
+    integer_ends = ("to_logits",)
 
     def __init__(self) -> None:
         super().__init__()
         self.stages = nn.ModuleList(
-            Conv(inputs, outputs, 4, stride=2) for inputs, outputs in ((3, 32), (32, 48), (48, 64))
+            Conv(inputs, outputs, 4, stride=2) for inputs, outputs in ((3, 32), (32, 64), (64, 96))
         )
-        self.blocks = nn.Sequential(Block(64), Block(64))
-        self.to_logits = Conv(64, len(SCALES), 1, gain=0.3)
+        self.blocks = nn.Sequential(Block(96), Block(96))
+        self.to_logits = Conv(96, len(SCALES), 1, gain=0.3)
 
     def of_halved(self, image: Tensor) -> Tensor:
         for stage in self.stages:
-            assert isinstance(stage, Conv)
-            image = stage.rectified(image)
+            image = cast(Conv, stage).rectified(image)
         logits: Tensor = self.to_logits(self.blocks(image).relu_())
         return logits
 

@@ -1,5 +1,7 @@
 """The compact networks' convolutions. Each gives the sums of `nn.Conv2d`, by a faster way where there is one."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,11 +16,24 @@ def _is_channels_last(x: Tensor) -> bool:
 class Conv(nn.Conv2d):
     """Keeps the image's size, divided by the stride."""
 
+    spans: Tensor | None
+    """Where they were measured, for integers.py: the least and the most of what it takes, adds and gives."""
+
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, kernel, stride, padding=(kernel - stride + 1) // 2)
         nn.init.normal_(self.weight, std=gain * (2 / (inputs * kernel**2)) ** 0.5)
         assert self.bias is not None
         nn.init.zeros_(self.bias)
+        self.register_buffer("spans", None)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        self.spans = state[f"{prefix}spans"].clone() if f"{prefix}spans" in state else None
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def added(self, x: Tensor, to: Tensor, enlarge: bool = False) -> Tensor:
+        """Plus `to`, which may be overwritten. `enlarge` doubles the result of a 1 × 1 kernel first."""
+        sums: Tensor = F.interpolate(self(x), scale_factor=2) if enlarge else self(x)
+        return sums.add_(to)
 
     def rectified(self, x: Tensor, slope: float = 0.0) -> Tensor:
         """Followed by a ReLU, or a leaky one."""

@@ -21,7 +21,10 @@ def local_mean(x: Tensor, side: int) -> Tensor:
     channels-last input a wrong gradient.
     """
     edges = [side // 2] * 4
-    sums, counts = (F.avg_pool2d(F.pad(each, edges), side, 1) for each in (x, torch.ones_like(x[:1, :1])))
+    sums, counts = (
+        F.avg_pool2d(F.avg_pool2d(F.pad(each, edges), (side, 1), 1), (1, side), 1)
+        for each in (x, torch.ones_like(x[:1, :1]))
+    )
     return sums / counts
 
 

@@ -30,6 +30,7 @@ class MarkerMaps(NamedTuple):
 
 class MarkerDecoder(Network):
     kind = MARKER_DECODER
+    integer_ends = ("to_maps",)
 
     def __init__(self, width: int = 48, nuclear: bool = False) -> None:
         super().__init__(width=width, nuclear=nuclear)
@@ -43,5 +44,5 @@ class MarkerDecoder(Network):
         self.to_maps.get_parameter("bias").data[:4] += logits
 
     def forward(self, features: Tensor) -> MarkerMaps:
-        maps = F.pixel_shuffle(self.to_maps(self.mix.rectified(features)), 4 // MARKER_PX)
+        maps = F.pixel_shuffle(self.to_maps(self.mix.rectified(features)).contiguous(), 4 // MARKER_PX)
         return MarkerMaps(*maps.split(1, dim=1))

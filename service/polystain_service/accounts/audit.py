@@ -1,9 +1,11 @@
 """Who created, downloaded and deleted what. It holds ids only, and outlives what it speaks of."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlalchemy import insert, select
 
+from polystain_models.choices import Change
 from polystain_models.errors import PolystainError
 from polystain_service.accounts.projects import Caller
 from polystain_service.store.database import Transaction
@@ -26,6 +28,19 @@ def record(tx: Transaction, caller: Caller, action: str, subject: str, file: str
             file=file,
         )
     )
+
+
+def take_in(tx: Transaction, project: str, changes: Sequence[Change]) -> None:
+    """The models' changes, which are made without the database. The caller holds the project's lock."""
+    models = {each.model for each in changes}
+    known = {
+        at
+        for (at,) in tx.all(select(audit.c.at).where(audit.c.project == project, audit.c.subject.in_(models)))
+    }
+    for change in (each for each in changes if each.at not in known):
+        record(
+            replace(tx, now=change.at), Caller(project, "operator"), f"{change.action}_model", change.model
+        )
 
 
 def page(

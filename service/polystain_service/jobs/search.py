@@ -107,3 +107,12 @@ def _unindexed(tx: Transaction, column: ColumnElement[Any]) -> ColumnElement[Any
 
 def _few(tx: Transaction, ids: Select[Any]) -> bool:
     return tx.first(ids.offset(FEW_JOBS).limit(1)) is None
+
+
+def unfinished_with(tx: Transaction, model_sha256: str) -> int:
+    """In all projects."""
+    return int(
+        tx.value(
+            select(func.count()).where(jobs.c.finished_at.is_(None), jobs.c.model_sha256 == model_sha256)
+        )
+    )

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polystain.datasets.registration.elastic import bend, correlation
+from polystain.datasets.registration.landmarks import Landmarks
 from polystain.datasets.registration.rigid import Placement, placements
 from polystain.datasets.registration.section import Floats, Section, grid, rescaled, sample, shrink
 from polystain.geometry import Region
@@ -25,7 +26,7 @@ _STORED_FACTOR = 2
 _LEVELS = ((8, 8.0), (8, 8.0), (4, 6.0), (4, 6.0), (2, 4.0), (2, 4.0), (1, 2.0), (1, 2.0))
 """Coarse to fine: the shrink factor and the outline's weight."""
 _LEAST_AGREEMENT = 0.08
-_CLEARLY_BETTER = 1.4
+_CLEARLY_BETTER, _FAR_BETTER = 1.4, 1.7
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,23 @@ class Fragment:
     tissue: NDArray[np.bool_]
     fit: Fit
     decoy: Fit
+    marked: bool = False
+    """Placed by a person's landmarks, which are believed."""
+
+    @property
+    def needed(self) -> float:
+        """The agreement from which it is found. A clearly better outline asks less of the texture."""
+        own, decoys = self.fit.placement.score, self.decoy.placement.score
+        if own > _FAR_BETTER * decoys:  # even tissue, such as liver, has little texture to agree in
+            return self.decoy.agreement
+        return max(
+            _LEAST_AGREEMENT,
+            self.decoy.agreement * (1 if own > _CLEARLY_BETTER * decoys else _CLEARLY_BETTER),
+        )
 
     @property
     def found(self) -> bool:
-        fit, decoy = self.fit, self.decoy
-        by_texture = fit.agreement > _CLEARLY_BETTER * decoy.agreement
-        by_outline = fit.placement.score > _CLEARLY_BETTER * decoy.placement.score
-        return fit.agreement > max(_LEAST_AGREEMENT, decoy.agreement) and (by_texture or by_outline)
+        return self.marked or self.fit.agreement > self.needed
 
     @property
     def chance(self) -> float:
@@ -69,15 +80,25 @@ class Fragment:
         )
 
 
-def register(he: Section, stained: Section) -> list[Fragment]:
+def register(he: Section, stained: Section, landmarks: Landmarks | None = None) -> list[Fragment]:
     """Every fragment of the H&E at its best place, whether or not that is a good one."""
     fragments = []
     for region, piece in _pieces(he):
-        fits = [_fit(piece, stained, placement) for placement in placements(piece, stained)]
-        best = max(fits, key=lambda fit: fit.agreement * fit.placement.score)
+        places = placements(piece, stained)
+        if landmarks:
+            marked = _marked(region, landmarks)
+            places = [marked, next(each for each in places if each.mirrored != marked.mirrored)]
+        fits = [_fit(piece, stained, placement) for placement in places]
+        best = fits[0] if landmarks else max(fits, key=lambda fit: fit.agreement * fit.placement.score)
         decoy = next(fit for fit in fits if fit.placement.mirrored != best.placement.mirrored)
-        fragments.append(Fragment(region, piece.tissue > 0, best, decoy))
+        fragments.append(Fragment(region, piece.tissue > 0, best, decoy, landmarks is not None))
     return fragments
+
+
+def _marked(region: Region, landmarks: Landmarks) -> Placement:
+    matrix = landmarks.affine_at(np.array([region.x + region.width / 2, region.y + region.height / 2]))
+    matrix[:, 2] = matrix @ (region.x, region.y, 1)
+    return Placement(0, bool(np.linalg.det(matrix[:, :2]) < 0), matrix, 0)
 
 
 def _pieces(he: Section) -> Iterator[tuple[Region, Section]]:

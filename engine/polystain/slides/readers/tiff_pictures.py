@@ -69,9 +69,8 @@ def _of_series(
     spacing = tiff_header.spacing(tiff, first, pixels)
     names = [_channel_name(each) for each in pixels.findall("{*}Channel")] if pixels is not None else []
     if tiff.is_qpi:
-        names = [
-            ElementTree.fromstring(tiff.pages[i].aspage().description).findtext("Name", "") for i in pages
-        ]
+        headers = (ElementTree.fromstring(tiff.pages[i].aspage().description) for i in pages)
+        names = [f"{each.findtext('Biomarker', '')} {each.findtext('Name', '')}".strip() for each in headers]
     indexes = np.reshape(pages, [*sides.values(), 1, 1])
     axes = [list(sides).index(axis) if axis in sides else spare for axis, spare in (("Z", -2), ("C", -1))]
     indexes = np.moveaxis(indexes, axes, [-2, -1])
@@ -80,12 +79,9 @@ def _of_series(
 
 
 def _channel_name(channel: ElementTree.Element) -> str:
-    """Its own, or that of its colour."""
-    return (
-        channel.get("Fluor")
-        or channel.get("Name")
-        or _PRIMARIES.get(int(channel.get("Color", -1)) >> 8 & 0xFFFFFF, "")
-    )
+    """Its own with its dye's, or that of its colour."""
+    given = dict.fromkeys(filter(None, (channel.get("Name"), channel.get("Fluor"))))
+    return " ".join(given) or _PRIMARIES.get(int(channel.get("Color", -1)) >> 8 & 0xFFFFFF, "")
 
 
 def _picture(

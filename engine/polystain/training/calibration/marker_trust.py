@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from polystain.device import fastest_dtype, to_bytes
 from polystain.evaluation import places
-from polystain.evaluation.samples import spread, tissue_of
+from polystain.evaluation.samples import tissue_of, within_area
 from polystain.inference.networks import Networks, StainNetworks, to_cell_map
 from polystain.positive import brown, stained_places
 from polystain.training.calibration.fitting import fit_logistic
@@ -51,8 +51,10 @@ class MarkerCalibrator:
         self._device = next(encoder.parameters()).device
         self.folders = []
         for lessons in data.val:
-            chosen = spread(
-                [each for each in lessons if each.label_files[index]], data.recipe.trust.head_tiles // 4
+            chosen = within_area(
+                [each for each in lessons if each.label_files[index]],
+                lambda each: each.source.load(),
+                data.recipe.trust.head_tiles // 4,
             )
             pictures = [each.source.load() for each in chosen]
             labels = [

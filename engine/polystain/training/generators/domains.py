@@ -28,7 +28,9 @@ class Domain(nn.Module):
         encoder: Encoder | None = None,
         sampler: PatchSampler | None = None,
         frozen: bool = False,
+        learned: Decoder | None = None,
     ) -> None:
+        """A `learned` decoder takes the new one's place, and starts as it is."""
         super().__init__()
         self.encoder, self.decoder, self.discriminator, self.sampler = (
             encoder,
@@ -37,7 +39,7 @@ class Domain(nn.Module):
             sampler,
         )
         self.frozen = frozen
-        generator = [each for each in (encoder, decoder) if each]
+        generator = [each for each in (encoder, None if learned else decoder) if each]
         normalised: list[nn.Module] = [] if recipe.spectral_norm == "none" else [discriminator]
         if recipe.spectral_norm == "all" and not frozen:
             normalised += generator
@@ -47,6 +49,9 @@ class Domain(nn.Module):
                     spectral_norm(module)
         for network in () if frozen else (*generator, discriminator):
             palette.adopt(network)
+        if learned:
+            self.decoder = learned
+            generator.append(learned)
         self.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for network in generator:
             network.requires_grad_(not frozen)

@@ -26,7 +26,8 @@ from polystain_models.weights import load_part
 
 class Trainer:
     def __init__(self, recipe: Recipe, data: Data, device: torch.device, base: Bundle | None = None) -> None:
-        """With a `base`, its H&E encoder and decoder are used and stay as they are."""
+        """With a `base`, its H&E encoder and decoder are used and stay as they are, and its decoders of these
+        stains go on learning."""
         self.recipe, self.data, self.device = recipe, data, device
         self.rank = rank()
         self._autocast = mixed_precision(recipe, device)
@@ -53,6 +54,7 @@ class Trainer:
                 shape.discriminator(),
                 shape.encoder() if stain.losses.two_way else None,
                 PatchSampler(encoder.layer_channels) if stain.losses.contrastive else None,
+                learned=_painter(base, stain.name) if base else None,
             )
             for stain, own in zip(recipe.stains, data.stains, strict=True)
         }
@@ -143,6 +145,12 @@ class Trainer:
         for domain, saved, history in zip(self.domains, state["domains"], histories, strict=True):
             domain.restore(saved)
             domain.history.load_state_dict(history)
+
+
+def _painter(base: Bundle, name: str) -> Decoder | None:
+    stain = base.manifest.stain_called(name)
+    decoder = load_part(base.folder, stain.decoder) if stain and not stain.encoder else None
+    return decoder if isinstance(decoder, Decoder) else None
 
 
 def _apply(terms: Terms, optimisers: Iterable[torch.optim.Optimizer]) -> Terms:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polystain.datasets.labels import Known
+from polystain.datasets.layout import marker_key
 from polystain.training.markers.lessons import KEPT_BYTES, Lesson
 from polystain.training.recipe import MarkerRecipe
 from polystain.training.sources import Pictures, Split, read_splits
@@ -76,7 +77,7 @@ class MarkerData:
         return [aim for aim in self._spots[folder] if aim or self.train[folder][0].hints]
 
     def _lessons(self, split: Split) -> list[Lesson]:
-        names = [name.casefold() for name in self.recipe.stain_names]
+        names = [marker_key(name) for name in self.recipe.stain_names]
         return [Lesson(each, tuple(map(split.labels[each.path].get, names))) for each in split.he]
 
     def _survey(self, lessons: list[Lesson]) -> dict[Known, Spots]:

@@ -48,7 +48,7 @@ def train_discriminators(
                 density=maps.density.lerp(asks[Ask.SIGNAL].logit(0.01), asks[Ask.MEASURED]),
             )
             for each, target in ((labelled, 1), (maps, 0)):
-                picture = dab.compose(images, dab.amount(each), decoder.nuclear)
+                picture = to_images(dab.compose(rgb, each, decoder.nuclear), device)
                 with mixed_precision(recipe, device):
                     losses.append(least_squares(network(picture), target, network.tap_weights))
         optimiser.param_groups[0]["lr"] = 1e-3 * (1 - step / steps)

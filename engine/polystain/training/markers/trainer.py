@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from polystain.device import to_bytes, to_images
+from polystain.device import to_images
 from polystain.training.markers.crops import crops
 from polystain.training.markers.data import MarkerData
 from polystain.training.markers.losses import density_loss, doubt_loss, presence_loss, to_asks
@@ -24,17 +24,20 @@ from polystain.training.optimising import (
 )
 from polystain.training.palette import Palette
 from polystain.training.tiles import mirrored_cut
+from polystain_models.bundle import Bundle
 from polystain_models.networks import dab
 from polystain_models.networks.compact import CompactDecoder, CompactEncoder
 from polystain_models.networks.convolution import Conv
 from polystain_models.networks.marker import MarkerDecoder
+from polystain_models.weights import load_part
 
 WEIGHTS = {"presence": 1.0, "density": 3.0, "doubt": 0.3, "features": 1.0}
 _WARM_UP_STEPS = 50
 
 
 class MarkerTrainer:
-    def __init__(self, data: MarkerData, device: torch.device) -> None:
+    def __init__(self, data: MarkerData, device: torch.device, base: Bundle | None = None) -> None:
+        """With a `base`, a copy of its encoder goes on learning, and so do its decoders of these markers."""
         self.data, self.recipe, self.device = data, data.recipe, device
         self._autocast = mixed_precision(data.recipe, device)
         seeded(data.recipe.seed)
@@ -43,6 +46,9 @@ class MarkerTrainer:
         palette = Palette(data.pictures.he.sources)
         palette.adopt(self.encoder)
         palette.adopt(self.he_decoder)
+        self._reconstruction = 0 if base else data.recipe.reconstruction
+        if base:
+            self._start_from(base)
         self._imitator = nn.Sequential(
             Conv(96, 128, 1), nn.ReLU(inplace=True), Conv(128, FEATURES, 1, gain=0.1)
         )
@@ -51,6 +57,19 @@ class MarkerTrainer:
         self._weights: list[Tensor] = list(self._networks.parameters())
         self._averages = [weight.detach().clone() for weight in self._weights]
         self._optimiser = make_optimiser(self._networks.parameters(), data.recipe, device)
+
+    def _start_from(self, base: Bundle) -> None:
+        known = [base.manifest.stain_called(name) for name in self.recipe.stain_names]
+        markers = {index: stain for index, stain in enumerate(known) if stain and stain.is_marker}
+        encoders = [stain.encoder or base.manifest.encoder for stain in markers.values()] or [
+            base.manifest.encoder
+        ]
+        assert encoders[0]
+        encoder = load_part(base.folder, encoders[0])
+        assert isinstance(encoder, CompactEncoder)
+        self.encoder = encoder
+        for index, stain in markers.items():
+            self.decoders[index].load_state_dict(load_part(base.folder, stain.decoder).state_dict())
 
     def step(self, number: int, progress: float) -> dict[str, float]:
         recipe = self.recipe
@@ -61,7 +80,6 @@ class MarkerTrainer:
             _, context, features = self.encoder.levels(images)
             markers = [decoder(features) for decoder in self.decoders]
             imitated = self._imitator(context)
-            again = self.he_decoder(features[:1, :, : recipe.tile_px // 4])
         terms = {}
         for name, maps, wanted in zip(recipe.stain_names, markers, to_asks(asks, self.device), strict=True):
             presence, density, doubt = (_parted(each.float()) for each in maps)
@@ -71,10 +89,12 @@ class MarkerTrainer:
         if hints:
             taught = (torch.from_numpy(hints[0]).to(self.device).movedim(-1, 1).float() - 128) / FEATURE_UNIT
             terms["HE/features"] = WEIGHTS["features"] * F.mse_loss(_parted(imitated.float()), taught)
-        # Keeps the picture in the features, for stains that are added later.
-        terms["HE/reconstruction"] = recipe.reconstruction * F.l1_loss(
-            again.float(), images[:1, :, : recipe.tile_px]
-        )
+        if self._reconstruction:  # keeps the picture in the features, for stains that are added later
+            with self._autocast:
+                again = self.he_decoder(features[:1, :, : recipe.tile_px // 4])
+            terms["HE/reconstruction"] = self._reconstruction * F.l1_loss(
+                again.float(), images[:1, :, : recipe.tile_px]
+            )
         self._optimiser.param_groups[0]["lr"] = recipe.rate(progress) * min(1, (number + 1) / _WARM_UP_STEPS)
         descend(torch.stack(list(terms.values())).sum(), [self._optimiser])
         with torch.no_grad():
@@ -120,7 +140,7 @@ def samples(trainer: MarkerTrainer) -> NDArray[np.uint8]:
     images = to_images(rgb[None], trainer.device)
     features = trainer.finished(trainer.encoder)(images)
     stains = [
-        dab.compose(images, dab.amount(trainer.finished(decoder)(features)), decoder.nuclear)
+        dab.compose(rgb[None], trainer.finished(decoder)(features), decoder.nuclear)[0]
         for decoder in trainer.decoders
     ]
-    return np.vstack([rgb, *(to_bytes(each)[0].cpu().numpy() for each in stains)])
+    return np.vstack([rgb, *stains])
