@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from polystain.datasets.labels import Known, Labels
 from polystain.datasets.layout import NOTES_FILE, Notes, read_rgb, write_rgb
+from polystain.datasets.opening import remembered_as
 from polystain.datasets.scan import Scan, overview_factor
 from polystain.positive import brown
 from polystain.slides.open import open_slide
@@ -50,6 +51,8 @@ class Picture:
     rgb: NDArray[np.uint8]
     labels: dict[str, Labels] = field(default_factory=dict)
     side: str = "A"
+    slide: str = ""
+    """The fingerprint of the whole slide that it was cut from."""
 
 
 def lot(case: str, val: float, test: float) -> str:
@@ -192,7 +195,15 @@ def slides(sources: Path) -> Iterator[Picture]:
             for tile in scan.tiles(256):
                 rgb = scan.read(tile)
                 if rgb is not None and scan.tissue[tile.reduced(scan.factor).slices].mean() > 0.4:
-                    yield Picture(f"{case}-{path.stem}-{tile.x}_{tile.y}", case, "train", rgb, side=side)
+                    yield Picture(
+                        f"{case}-{path.stem}-{tile.x}_{tile.y}",
+                        case,
+                        "train",
+                        rgb,
+                        {},
+                        side,
+                        remembered_as(slide),
+                    )
 
 
 def pancreas(sources: Path) -> Iterator[Picture]:
@@ -208,15 +219,21 @@ def pancreas(sources: Path) -> Iterator[Picture]:
 
 
 def write(folder: Path, pictures: Iterable[Picture]) -> None:
-    cases = {}
+    cases, slides = {}, defaultdict(set)
     for picture in pictures:
         cases[picture.name] = picture.case
+        slides[picture.case] |= {picture.slide} - {""}
         write_rgb(folder / f"{picture.split}{picture.side}" / f"{picture.name}.png", picture.rgb)
         for marker, labels in picture.labels.items():
             labels.write(folder / f"{picture.split}M" / marker / f"{picture.name}.png")
     if not cases:
         sys.exit(f"The pictures of {folder.name} are missing; docs/atlas.md has the layout.")
-    notes = Notes(mpp=MPP, split_by="case", cases=cases)
+    notes = Notes(
+        mpp=MPP,
+        split_by="case",
+        cases=cases,
+        slides={case: sorted(own) for case, own in slides.items() if own},
+    )
     (folder / NOTES_FILE).write_text(notes.model_dump_json(indent=1), "utf-8")
 
 

@@ -186,9 +186,11 @@ def test_verdicts_are_stated_and_doubts_visited_worst_first(page, service, doubt
     open_at(page, doubted_job)
     expect(page.locator("#verdicts")).to_contain_text("CAM5.2, Giemsa may be wrong: unusual colour")
     expect(pane(page, "Giemsa").locator(".flag")).to_have_text("May be wrong: unusual colour")
+    page.get_by_role("button", name="Read why").click()
     for stain in doubted_job["report"]["stains"]:
-        expect(page.locator("#verdicts")).to_contain_text(stain["reason"])
-    expect(page.get_by_role("img", name=re.compile("accepted band"))).to_be_visible()
+        expect(page.get_by_role("dialog")).to_contain_text(stain["reason"])
+    expect(page.get_by_role("dialog").get_by_role("img", name=re.compile("accepted band"))).to_be_visible()
+    page.keyboard.press("Escape")
 
     doubts = service.http.get(f"/v1/jobs/{doubted_job['id']}/files/VIRTUAL-doubtful.geojson").json()[
         "features"

@@ -257,6 +257,7 @@ def test_ordinary_he_passes_and_gets_its_cytokeratin(path, mpp, tmp_path):
     [
         *(f"atlas/slides/{name}.tif" for name in ("colon/PAS", "oesophagus/PAS", "stomach/Giemsa")),
         "atlas/slides/pancreas-biopsy/CK7-p40.tif",
+        "formats/misread/liver-PAS.tif",
         "formats/luna-1065626.svs",
         "formats/OS-2-ndpi.ome.tif",
     ],
@@ -267,7 +268,6 @@ def test_a_stained_slide_sent_as_he_is_refused(path, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["liver-HE.tif", "liver-PAS.tif"])
-def test_a_coarse_scan_is_refused_as_that_and_no_other_scale_is_suggested(name, tmp_path):
+def test_a_coarse_scan_is_refused_as_that_and_no_other_scale_is_suggested(tmp_path):
     with pytest.raises(PolystainError, match=r"qc_rejected: .*at 2.5 µm/px the scan is too coarse"):
-        Stainer().stain(reference(f"formats/misread/{name}"), ["panCK"], tmp_path)
+        Stainer().stain(reference("formats/misread/liver-HE.tif"), ["panCK"], tmp_path)

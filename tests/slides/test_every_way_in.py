@@ -131,9 +131,10 @@ def two_slides(path):
 
 
 def two_series(path):
-    samples.dicom(path, tissue(), name="a")
-    samples.dicom(path, tissue(), name="b")
-    return path
+    """In a ZIP, since as a folder the command would take them for a cohort."""
+    for name in "ab":
+        samples.dicom(path.with_name("folder"), tissue(), name=name)
+    return samples.zipped(path, path.with_name("folder"))
 
 
 def mirax_leading_outside(path):

@@ -42,18 +42,12 @@ def fluorescent(he):
 
 
 def partial(he):
-    """Only whether there is any."""
-    share = epithelium(he).mean()
-    kind = (
-        Known.MOSTLY
-        if share > 0.8
-        else Known.SOME
-        if share > 0.15
-        else Known.NOTHING
-        if share > 0.01
-        else Known.NEGATIVE
+    """Only whether each ninth has any."""
+    shares = epithelium(he).reshape(3, 32, 3, 32).mean((1, 3))
+    kinds = np.select(
+        [shares > 0.8, shares > 0.15, shares < 0.01], [Known.MOSTLY, Known.SOME, Known.NEGATIVE]
     )
-    return Labels.of(np.full(he.shape[:2], kind))
+    return Labels.of(kinds).resized(96, 96)
 
 
 def recipe_for(data, steps=2, more=""):

@@ -80,13 +80,17 @@ def open_column(row: Row, column: str) -> Iterator[Slide]:
         yield slide
 
 
+def remembered_as(slide: Slide) -> str:
+    return f"{slide.info.fingerprint}/{slide.info.scene or 1}"
+
+
 def fingerprints(rows: list[Row]) -> dict[str, list[str]]:
     """Of each case's slides. It opens them all, so that the last row's fault shows in seconds."""
     found: dict[str, set[str]] = {}
     for row in rows:
         for column in row.slides:
             with open_column(row, column) as slide:
-                found.setdefault(row.case, set()).add(f"{slide.info.fingerprint}/{slide.info.scene or 1}")
+                found.setdefault(row.case, set()).add(remembered_as(slide))
     return {case: sorted(own) for case, own in found.items()}
 
 

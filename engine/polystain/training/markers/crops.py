@@ -53,7 +53,9 @@ def _cut(lesson: Lesson, spot: NDArray[np.int32], side_px: int, rng: Rng) -> Lay
             rng.uniform(0, math.tau),
             stretch * np.exp(rng.normal(0, 0.14) + rng.normal(0, 0.05, 2)),
         )
-    turned = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * stretch
+    turned = _turn(angle) * stretch
+    if rng.random() < 0.25:  # cells lie flattened, or are cut aslant
+        turned = turned * np.exp(rng.uniform(0.1, 0.4) * np.array([1, -1])) @ _turn(rng.uniform(0, math.pi))
     layers = []
     for layer, stride in zip(whole, STRIDES_PX, strict=False):
         side = side_px // stride
@@ -67,6 +69,10 @@ def _cut(lesson: Lesson, spot: NDArray[np.int32], side_px: int, rng: Rng) -> Lay
         needed = _WHOLE_AREA * np.minimum(_some(whole).sum((0, 1)), 255 * len(some) ** 2)
         some[..., some.sum((0, 1)) * abs(stretch.prod()) < needed] = 0
     return layers
+
+
+def _turn(angle: float) -> NDArray[np.float64]:
+    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
 
 
 def _pasted(host: Layers, guest: Layers, rng: Rng) -> Layers:

@@ -36,23 +36,27 @@ export class Refusal extends Error {
   }
 }
 
+// Once the person is signed out, the page is empty and about to reload, so nothing more is handed to it.
+async function received(promise) {
+  const [{ status, value }] = await Promise.allSettled([promise]);
+  if (session.ended) await new Promise(() => {});
+  if (status === "rejected") throw new Refusal(0);
+  return value;
+}
+
 export async function send(path, { body, credential, headers, ...options } = {}) {
   const request = new Request(address(path), {
     ...options,
     body: body && JSON.stringify(body),
     headers: { ...authorization(credential), ...(body && { "Content-Type": "application/json" }), ...headers },
   });
-  const response = await fetch(request).catch(() => {
-    throw new Refusal(0);
-  });
+  const response = await received(fetch(request));
   if (response.status === 401 && !credential && !linkToken) session.signOut();
-  if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => null));
+  if (!response.ok) throw new Refusal(response.status, await received(response.json()).catch(() => null));
   return response;
 }
 
-export const json = async (path, options) => (await send(path, options)).json().catch(() => {
-  throw new Refusal(0);
-});
+export const json = async (path, options) => received((await send(path, options)).json());
 
 export const bitmap = async (path) =>
   createImageBitmap(await (await send(path)).blob(), { colorSpaceConversion: "none" });
