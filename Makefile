@@ -27,7 +27,7 @@ test-stack: $(VENV)/installed-dev $(DEMO_SLIDE)
 # timm needs torchvision, which doesn't import beside the pinned torch, so it has an environment of its own.
 test-metrics: $(DEMO_SLIDE)
 	$(PYTHON) -m venv .venv-metrics
-	.venv-metrics/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 hypothesis pytest scikit-image --editable '.[metrics]'
+	.venv-metrics/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 hypothesis pytest scikit-image --editable '.[metrics,dicom]'
 	.venv-metrics/bin/pytest tests/evaluation -m slow
 
 lint: $(VENV)/installed-dev

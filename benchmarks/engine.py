@@ -72,7 +72,7 @@ class Engine:
     def atlas_against_peer(self) -> dict:
         return self.against_peer(self.atlas, self.slide, ONE_STAIN, repeats=3)
 
-    def paper_against_peer(self, stains: int = 1, side_px: int = 2144) -> dict:
+    def paper_against_peer(self, stains: int = 1, side_px: int = 1328) -> dict:
         names, slide = list("ABCDEFGH"[:stains]), self.made(side_px, side_px)
         bundle = untrained_bundle(self.scratch / f"paper-{stains}", "paper", "paper", names)
         return self.against_peer(Stainer(bundle.folder, self.device), slide, names, repeats=1)

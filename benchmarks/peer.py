@@ -23,6 +23,7 @@ from polystain_models.networks.marker import MarkerMaps
 from polystain_models.weights import load_part
 
 CELL = 16
+INPUT = "~HE"  # MONAI sorts the outputs by name, and needs a full-size one first
 BATCH = {"cpu": 2, "cuda": 16}
 
 
@@ -43,7 +44,7 @@ def stain(bundle: Bundle, slide: Path, names: list[str], out: Path, device: str 
         return (discriminator.cells(images).float().clamp(-1, 1).amin(1, keepdim=True) + 1) / 2
 
     def predict(images):
-        features, outputs = encoder(images), {"HE-realism": realism(he_discriminator, images)}
+        features, outputs = encoder(images), {f"{INPUT}-realism": realism(he_discriminator, images)}
         for name, (decoder, discriminator) in networks.items():
             made = decoder(features)
             if isinstance(made, MarkerMaps):
@@ -64,7 +65,7 @@ def stain(bundle: Bundle, slide: Path, names: list[str], out: Path, device: str 
         ]
     )
     results = {each.name: np.full(padded.shape, each.glass_rgb, np.uint8) for each in stains}
-    results |= {f"{name}-realism": np.zeros((*tissue.shape, 1), np.uint8) for name in (*networks, "HE")}
+    results |= {f"{name}-realism": np.zeros((*tissue.shape, 1), np.uint8) for name in (*networks, INPUT)}
     hamming = torch.hamming_window(window, periodic=False)
     count, labels, boxes, _ = cv2.connectedComponentsWithStats(wanted.astype(np.uint8))
     for label in range(1, count):  # one call per piece of tissue

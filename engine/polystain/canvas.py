@@ -81,7 +81,11 @@ class Canvas:
     def positive(self, stain: str) -> NDArray[np.bool_]:
         """For each square of MASK_PX, of the tissue alone."""
         tissue = self.tissue.repeat(CELL_PX // MASK_PX, 0).repeat(CELL_PX // MASK_PX, 1)
-        return positive_mask(self._images[stain]) & tissue
+        if tissue.any():
+            box = Region(*cv2.boundingRect(self.tissue.view(np.uint8))).grown(1).scaled(CELL_PX)
+            box = box.clipped(self.region.size.region)
+            tissue[box.reduced(MASK_PX).slices] &= positive_mask(self._images[stain][box.slices])
+        return tissue
 
     def picture(self, stain: str | None) -> NDArray[np.uint8]:
         """A stain, or without one the H&E."""

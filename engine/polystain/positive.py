@@ -33,8 +33,8 @@ def stained_places(positive: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 def positive_mask(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """For each square of MASK_PX: whether it is a stained place, or is mostly brown itself, as a lone cell is."""
-    every_other = cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_NEAREST)
-    shares = cv2.resize(
-        brown(np.asarray(every_other, np.uint8)).astype(np.float32), None, None, 0.5, 0.5, cv2.INTER_AREA
+    every_other = np.asarray(cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_NEAREST), np.uint8)
+    percent = cv2.resize(
+        brown(every_other).view(np.uint8) * np.uint8(100), None, None, 0.5, 0.5, cv2.INTER_AREA
     )
-    return np.asarray((shares > 0.5) | (cv2.blur(shares, (3, 3)) >= STAINED_SHARE))
+    return np.asarray((percent > 50) | (cv2.blur(percent, (3, 3)) >= 100 * STAINED_SHARE))

@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -100,12 +99,9 @@ class PartStainer:
     def _pixels(self, output: Output, canvas: Canvas, measures: Measures) -> NDArray[np.uint8]:
         if output.kind in ("stain", "he"):
             picture = canvas.picture(output.stain)
-            if output.reduction == 1:
-                return picture
-            size = canvas.part.size.reduced(output.reduction)
-            return np.asarray(
-                cv2.resize(picture, (size.width, size.height), interpolation=cv2.INTER_AREA), np.uint8
-            )
+            for _ in range(output.reduction.bit_length() - 1):  # OpenCV halves far faster than it reduces
+                picture = output.layer.halve(picture)
+            return picture
         if output.kind == "positive" and output.stain:
             inside = canvas.part.size.reduced(MASK_PX).region
             return measures.positive[output.stain][inside.slices].view(np.uint8) * np.uint8(255)

@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -116,7 +117,7 @@ def test_doubt_is_never_drawn_as_a_haze_and_glass_stays_glass(skin, presence):
     picture = dab.compose(rgb[None], MarkerMaps(logits, 0 * logits, 0 * logits), nuclear=False)[0]
     share = brown(picture)[:64, :64].mean()
     assert share > 0.6 if presence > 0 else share == 0
-    assert (picture[rgb.min(2) > 240] > 238).all()
+    assert (picture[cv2.erode(rgb.min(2), np.ones((3, 3))) > 240] > 238).all()  # its very edge is softened
 
 
 def test_a_nuclear_marker_is_drawn_on_what_the_other_kind_leaves_blue(skin):
