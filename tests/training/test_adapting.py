@@ -130,7 +130,7 @@ def test_evaluate_leaves_out_trained_slides_under_any_name_and_marks_a_bundle_th
 
 @pytest.mark.slow
 def test_the_adapting_page_goes_from_turned_multiplex_scans_to_a_served_stain_that_is_right(tmp_path, skin):
-    for name, tops in (("lab", range(380, 1100, 130)), ("other-cases", [110])):
+    for name, tops in (("lab", [110, 230, 680, 790, 900, 1030]), ("other-cases", [400])):
         rows = ["case,he,he_mpp,stained,channel"]
         for top in tops:
             he = np.ascontiguousarray(skin[top : top + 170 + 100 * (name != "lab"), 300:860])
@@ -162,7 +162,7 @@ def test_the_adapting_page_goes_from_turned_multiplex_scans_to_a_served_stain_th
         run(blocks[3])
 
         fields = {"model": "", "stains": "Rim", "mpp": "1"}
-        job = service.run(tmp_path / "110.png", **fields)
+        job = service.run(tmp_path / "400.png", **fields)
         url = next(file["url"] for file in job["files"] if file["name"] == "VIRTUAL-Rim.tif")
         stained = stained_places(brown(tifffile.imread(io.BytesIO(service.http.get(url).content), key=0)))
         truth = stained_places(rim(he))
@@ -171,7 +171,7 @@ def test_the_adapting_page_goes_from_turned_multiplex_scans_to_a_served_stain_th
 
         run(blocks[4])
         assert (
-            refusal(service.post(tmp_path / "110.png", **fields | {"model": "lab@1"}))[1] == "unknown_model"
+            refusal(service.post(tmp_path / "400.png", **fields | {"model": "lab@1"}))[1] == "unknown_model"
         )
         assert [each["id"] for each in service.http.get("/v1/jobs?model=lab@1").json()["data"]] == [job["id"]]
         events = service.http.get("/v1/audit?subject=lab@1").json()["data"]
