@@ -121,10 +121,9 @@ class Manifest(Record):
 
     def select(self, names: Iterable[str]) -> tuple[Stain, ...]:
         """The named stains, whatever their letter case, in the order given and once each."""
-        known = {same_name(stain.name): stain for stain in self.stains}
         chosen = {}
         for name in names:
-            stain = known.get(same_name(name))
+            stain = self.stain_called(name)
             if stain is None:
                 valid = ", ".join(each.name for each in self.stains)
                 raise PolystainError(

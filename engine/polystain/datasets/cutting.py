@@ -110,9 +110,7 @@ class CaseCutter:
         self.registrations.append(
             Registration.of(row, len(fragments), len(found), len(tiles), [*agreements.values()], shortfall)
         )
-        if (
-            found
-        ):  # what else lies on the stained slide is taken for control tissue, which is not this patient's
+        if found:  # any other piece on the stained slide is taken for control tissue
             stained.keep_only(np.concatenate([each.locate(grid(each.region))[each.tissue] for each in found]))
 
     def _cut_rest(self, stain: str, scan: Scan, number: int, side: str) -> None:

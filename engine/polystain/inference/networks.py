@@ -146,9 +146,8 @@ def try_device(name: str) -> torch.device:
     """The device, once a small network has run on it."""
     device = choose_device(name)
     dtype = fastest_dtype(device)
-    Networks(InputDiscriminator().to(device, dtype), [], device, dtype)(np.zeros((1, 64, 64, 3), np.uint8))[
-        INPUT_REALISM
-    ].cpu()
+    networks = Networks(InputDiscriminator().to(device, dtype), [], device, dtype)
+    networks(np.zeros((1, 64, 64, 3), np.uint8))[INPUT_REALISM].cpu()
     return device
 
 

@@ -111,9 +111,9 @@ def _on_base(
         "calibration": calibration,
     }
     manifest = base.manifest.model_copy(update=changed | {"stains": tuple(stains.values())})
-    for part in (each.file for each in manifest.parts()):
-        if not (draft / part).exists():
-            shutil.copyfile(base.folder / part, draft / part)
+    for part in manifest.parts():
+        if not (draft / part.file).exists():
+            shutil.copyfile(base.folder / part.file, draft / part.file)
     return {key: value for key, value in manifest if key != "format_version"}
 
 

@@ -8,12 +8,13 @@ from polystain.training.calibration.input_qc import (
     CLEAN_FLAGGED,
     Look,
     calibrate_input,
+    deviation_band,
     look_at_cases,
     wrong_scale_limits,
 )
 from polystain.training.recipe import Run
 from polystain.training.sources import Pictures
-from polystain.trust.signals import INPUT_FAULTS, INPUT_REALISM
+from polystain.trust.signals import INPUT_FAULTS
 from polystain_models.bundle import Bundle
 from polystain_models.calibration import InputCalibration
 from polystain_models.networks.base import Discriminator
@@ -42,8 +43,7 @@ def adapt_input(
     discriminator.faults[-1].get_parameter("bias").data[1:] -= torch.tensor(
         usual.clip(0, MOST_LOGITS), device=device
     )
-    deviations = [look.maps[INPUT_REALISM].std() for looks in cases for look in looks]
-    band = [*before.deviation_band, *np.quantile(deviations, (0.025, 0.975)).tolist()]
+    band = [*before.deviation_band, *deviation_band(cases)]
     limits = before.wrong_scale_above
     if limits:
         half, double = np.maximum(limits, np.minimum(wrong_scale_limits(cases), _MOST_WRONG_SCALE)).tolist()

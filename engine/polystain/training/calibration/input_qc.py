@@ -58,10 +58,8 @@ def calibrate_input(
     flag_above = float(np.clip(np.quantile(np.concatenate(scores), 1 - CLEAN_FLAGGED), 0.5, 0.95))
     flagged = np.quantile([(each > flag_above).mean() for each in scores], USUAL_CASES)
     usual_share = float(np.clip(1.5 * flagged, 2 * CLEAN_FLAGGED, 1))
-    deviations = [look.maps[INPUT_REALISM].std() for looks in cases for look in looks]
-    low, high = np.quantile(deviations, (0.025, 0.975)).tolist()
     return InputCalibration(
-        deviation_band=(low, high),
+        deviation_band=deviation_band(cases),
         flag_above=flag_above,
         warn_share=UNREMARKED,
         fail_share=max(0.5, (3 * usual_share + 1) / 4),
@@ -69,6 +67,12 @@ def calibrate_input(
         colour_share=max(0.5, usual_share),
         wrong_scale_above=wrong_scale_limits(cases) if gauge else None,
     )
+
+
+def deviation_band(cases: list[list[Look]]) -> tuple[float, float]:
+    deviations = [look.maps[INPUT_REALISM].std() for looks in cases for look in looks]
+    low, high = np.quantile(deviations, (0.025, 0.975)).tolist()
+    return low, high
 
 
 def wrong_scale_limits(cases: list[list[Look]]) -> tuple[float, float]:
