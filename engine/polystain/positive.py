@@ -31,10 +31,13 @@ def stained_places(positive: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return cv2.blur(positive.astype(np.float32), (PLACE_PX, PLACE_PX)) >= STAINED_SHARE
 
 
-def positive_mask(rgb: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """For each square of MASK_PX: whether it is a stained place, or is mostly brown itself, as a lone cell is."""
+def brown_percent(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Of each square of MASK_PX, by four of its pixels."""
     every_other = np.asarray(cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_NEAREST), np.uint8)
-    percent = cv2.resize(
-        brown(every_other).view(np.uint8) * np.uint8(100), None, None, 0.5, 0.5, cv2.INTER_AREA
-    )
+    percent = brown(every_other).view(np.uint8) * np.uint8(100)
+    return np.asarray(cv2.resize(percent, None, None, 0.5, 0.5, cv2.INTER_AREA), np.uint8)
+
+
+def positive_mask(percent: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """From `brown_percent`: whether a square is a stained place, or is mostly brown itself, as a lone cell is."""
     return np.asarray((percent > 50) | (cv2.blur(percent, (3, 3)) >= 100 * STAINED_SHARE))

@@ -53,11 +53,10 @@ def screen(
     survey: Survey,
 ) -> Sample:
     def look(tile: Region) -> _Look:
-        extent = tile.grown(CONTEXT_PX)
-        pixels = view.read(extent)
+        pixels = view.read(tile.grown(CONTEXT_PX))
         outputs = {signal: values[0] for signal, values in networks(pixels.rgb[None], CONTEXT_PX).items()}
-        piece = Piece.of(tile, pixels, extent, outputs)
-        cells = classify_cells(piece, survey.glass_rgb)
+        piece = Piece.of(tile, outputs)
+        cells = classify_cells(pixels, CONTEXT_PX, survey.glass_rgb)
         tally = Tally.of(manifest, stains, piece.maps, cells.tissue, cells.unreadable)
         judged = tally.tissue and INPUT_REALISM in piece.maps
         return _Look(

@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from polystain import maps
 from polystain.canvas import Canvas
 from polystain.findings import Findings
 from polystain.geometry import Region
-from polystain.inference.blocks import SharedRoute
+from polystain.inference.blocks import SharedRoute, blocks_of
 from polystain.inference.networks import Networks
 from polystain.inference.windows import WindowRoute
 from polystain.outputs.parts import PartWriter
@@ -45,8 +46,17 @@ class PartStainer:
         self._route = (SharedRoute if shared else WindowRoute)(networks, view, plan.tiling)
 
     def paint(self, part: Region, tick: Tick) -> Canvas:
-        canvas = Canvas(part, self._stains, self._plan.survey.glass_rgb)
-        with closing(self._route.run(canvas.region, self._plan.survey.squares(part), canvas.paint)) as shares:
+        route, survey = self._route, self._plan.survey
+        canvas, likely = Canvas(part, self._stains, survey.glass_rgb, route.margin_px), survey.squares(part)
+        for _ in route.lanes.map(
+            partial(canvas.load, route.view), blocks_of(canvas.region, likely, route.margin_px)
+        ):
+            pass
+        # The survey is generous, so a tenth of its squares turn out to be glass. The maps need one pass at least.
+        drawn = canvas.drawn_squares()
+        with closing(
+            route.run(canvas.region, drawn if drawn.any() else likely, canvas.he, canvas.paint)
+        ) as shares:
             for share in shares:
                 tick(share)
         return canvas
@@ -63,7 +73,7 @@ class PartStainer:
 
     def measure(self, canvas: Canvas) -> Measures:
         sure = self.confidences(canvas)
-        masks = {each.name: canvas.positive(each.name) for each in self._stains if each.judged_by == "dab"}
+        masks = canvas.positive()
         sums = {
             "confidence": {name: float(values[canvas.tissue].sum()) for name, values in sure.items()},
             "positive": {

@@ -23,7 +23,7 @@ from polystain_models.errors import PolystainError
 from polystain_models.manifest import CELL_PX
 from polystain_models.schema import Record
 
-__all__ = ["SQUARE_PX", "USUAL_GLASS_RGB", "Survey", "survey", "tissue_cells"]
+__all__ = ["SQUARE_PX", "USUAL_GLASS_RGB", "Survey", "any_in_square", "survey", "tissue_cells"]
 
 SQUARE_PX = 128
 SQUARE_CELLS = SQUARE_PX // CELL_PX
@@ -147,7 +147,7 @@ def survey(view: View, tick: Callable[[float], None] = lambda share: None) -> Su
             # What could not be seen here may be tissue, and finer levels may be whole.
             damaged_count += int(pixels.damaged[inner].sum())
             likely = likely | pixels.damaged
-        squares[block.reduced(SQUARE_CELLS).slices] = _any_in_square(_grown(likely, 5)[inner])
+        squares[block.reduced(SQUARE_CELLS).slices] = any_in_square(_grown(likely, 5)[inner])
 
     if damaged_count and not tissue_count:
         raise corrupt("the slide's tiles cannot be decoded")
@@ -203,7 +203,7 @@ def _grown(mask: NDArray[np.bool_], side: int) -> NDArray[np.bool_]:
     return cv2.dilate(mask.view(np.uint8), np.ones((side, side), np.uint8)) > 0
 
 
-def _any_in_square(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def any_in_square(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
     for axis in (0, 1):
         cells = np.logical_or.reduceat(cells, np.arange(0, cells.shape[axis], SQUARE_CELLS), axis)
     return cells

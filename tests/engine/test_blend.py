@@ -54,7 +54,11 @@ def streamed(route_type, nets, rgb, tiling, part_px, squares=None):
     squares = np.ones((grid.height, grid.width), bool) if squares is None else squares
     route = route_type(nets, view, tiling)
     for part in padded.split(part_px):
-        list(route.run(part, squares[part.reduced(SQUARE_PX).slices], sink))
+        list(
+            route.run(
+                part, squares[part.reduced(SQUARE_PX).slices], lambda region: view.read(region).rgb, sink
+            )
+        )
     return image[: len(rgb), : rgb.shape[1]], cells
 
 

@@ -5,13 +5,14 @@ of those windows is that pixel, and it need be computed only once instead of 6.2
 """
 
 from collections.abc import Generator
+from itertools import accumulate
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from polystain.geometry import Region
-from polystain.inference.route import CONTEXT_PX, Piece, Route, Sink
+from polystain.inference.route import Near, Piece, Route, Sink
 from polystain.tissue import SQUARE_PX
 from polystain_models.manifest import CELL_PX
 
@@ -21,28 +22,21 @@ PASS_COST_SQUARES = 2
 
 
 class SharedRoute(Route):
-    def run(self, part: Region, squares: NDArray[np.bool_], sink: Sink) -> Generator[float]:
-        blocks = cover(squares, 2 * self.tiling.halo_px / SQUARE_PX)
-        total = sum(block.width * block.height for block in blocks)
-
+    def run(self, part: Region, squares: NDArray[np.bool_], near: Near, sink: Sink) -> Generator[float]:
         def work(block: Region) -> int:
-            inside = block.scaled(SQUARE_PX)
-            self._pass(
-                Region(part.x + inside.x, part.y + inside.y, inside.width, inside.height).clipped(part), sink
-            )
+            self._pass(block, near, sink)
             return block.width * block.height
 
-        done = 0
-        for area in self.lanes.map(work, blocks):
-            done += area
+        blocks = blocks_of(part, squares, self.margin_px)
+        total = sum(block.width * block.height for block in blocks)
+        for done in accumulate(self.lanes.map(work, blocks)):
             yield done / total
 
-    def _pass(self, block: Region, sink: Sink) -> None:
-        margin_px = max(self.tiling.halo_px, CONTEXT_PX)
-        extent = block.grown(margin_px)
-        pixels = self.view.read(extent)
+    def _pass(self, block: Region, near: Near, sink: Sink) -> None:
         try:
-            outputs = self.infer(pixels.rgb[None], margin_px)
+            outputs = self.infer(
+                np.ascontiguousarray(near(block.grown(self.margin_px))[None]), self.margin_px
+            )
         except torch.OutOfMemoryError:
             side = max(block.width, block.height) // 2 // CELL_PX * CELL_PX
             if side < SQUARE_PX:
@@ -50,9 +44,15 @@ class SharedRoute(Route):
             outputs = None  # leave the handler first: the exception holds the failed pass's memory
         if outputs is None:
             for smaller in block.split(side):
-                self._pass(smaller, sink)
+                self._pass(smaller, near, sink)
             return
-        sink(Piece.of(block, pixels, extent, {signal: values[0] for signal, values in outputs.items()}))
+        sink(Piece.of(block, {signal: values[0] for signal, values in outputs.items()}))
+
+
+def blocks_of(part: Region, squares: NDArray[np.bool_], margin_px: int) -> list[Region]:
+    """`cover`, in the model plane."""
+    found = (block.scaled(SQUARE_PX) for block in cover(squares, 2 * margin_px / SQUARE_PX))
+    return [Region(part.x + each.x, part.y + each.y, each.width, each.height).clipped(part) for each in found]
 
 
 def cover(squares: NDArray[np.bool_], margin: float) -> list[Region]:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from polystain.geometry import Region
 from polystain.inference.networks import Outputs
-from polystain.inference.route import CONTEXT_PX, Piece, Route, Sink
+from polystain.inference.route import Near, Piece, Route, Sink
 from polystain.tissue import SQUARE_PX
 from polystain_models.manifest import CELL_PX
 from polystain_models.networks.marker import MarkerDecoder
@@ -27,7 +27,7 @@ BATCH = {"cpu": 1, "cuda": 16}
 class WindowRoute(Route):
     _batch_limit = max(BATCH.values())
 
-    def run(self, part: Region, squares: NDArray[np.bool_], sink: Sink) -> Generator[float]:
+    def run(self, part: Region, squares: NDArray[np.bool_], near: Near, sink: Sink) -> Generator[float]:
         rows = self._rows(part, squares)
         size = BATCH[self.networks.device.type]
         batches = [row[i : i + size] for row in rows for i in range(0, len(row), size)]
@@ -98,12 +98,12 @@ class WindowRoute(Route):
             for start, stop in zip(edges[::2], edges[1::2], strict=True):
                 run = Region(start, row, stop - start, 1).scaled(SQUARE_PX)
                 region = Region(part.x + run.x, part.y + run.y, run.width, run.height).clipped(strip)
-                inside, extent = region.within(strip), region.grown(CONTEXT_PX)
+                inside = region.within(strip)
                 cropped = {
                     signal: values[:, *(inside if signal.name == "image" else inside.reduced(CELL_PX)).slices]
                     for signal, values in sums.items()
                 }
-                sink(Piece.of(region, self.view.read(extent), extent, cropped))
+                sink(Piece.of(region, cropped))
 
 
 class _Band:

@@ -1,7 +1,5 @@
 """A layer is one pyramidal image of a result. This is its geometry, and how its tiles are coded."""
 
-import zlib
-
 import cv2
 import imagecodecs
 import numpy as np
@@ -62,14 +60,14 @@ class Layer(Record):
             pixels = np.pad(pixels, ((0, TILE_PX - height), (0, TILE_PX - width), (0, 0)), mode="edge")
         pixels = np.ascontiguousarray(pixels)
         if self.lossless:
-            return zlib.compress(pixels.data, 3)
+            return bytes(imagecodecs.deflate_encode(pixels.tobytes(), 3))
         return bytes(
             imagecodecs.jpeg8_encode(pixels, JPEG_QUALITY, subsampling="420" if bands == 3 else None)
         )
 
     def decode(self, data: bytes) -> NDArray[np.uint8]:
         flat = (
-            np.frombuffer(zlib.decompress(data), np.uint8)
+            np.frombuffer(imagecodecs.deflate_decode(data, out=TILE_PX**2 * len(self.background)), np.uint8)
             if self.lossless
             else imagecodecs.jpeg8_decode(data)
         )

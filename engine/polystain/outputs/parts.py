@@ -5,7 +5,7 @@ A part file is an uncompressed ZIP, which gives an index and checksums. Its entr
     note                the engine's statistics
     LAYER/tiles/LEVEL   finished tiles of one level: column, row and length, then the stream, for each
     LAYER/rest          the first level at which the part shares a tile with its neighbours: level and
-                        rectangle, then deflated pixels
+                        rectangle, then pixels in Zstandard
     LAYER/close-up      a JPEG of the part's most telling place, at full size, for the preview
 
 Tiles and remainders that are all background are left out.
@@ -13,7 +13,6 @@ Tiles and remainders that are all background are left out.
 
 import struct
 import threading
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, dataclass
@@ -30,7 +29,7 @@ from polystain.outputs.atomic import atomic
 from polystain.outputs.layers import TILE_PX, Layer
 from polystain_models.errors import PolystainError
 
-VERSION = b"polystain part 3"
+VERSION = b"polystain part 4"
 TILE_HEADER = struct.Struct("<3I")
 REST_HEADER = struct.Struct("<5I")
 
@@ -82,7 +81,7 @@ class PartWriter:
                     raise ValueError("parts must lie on a grid whose side is a power of two")
                 if not layer.is_blank(pixels):
                     header = REST_HEADER.pack(level, *astuple(region))
-                    self._write(f"{layer.name}/rest", header + zlib.compress(pixels.tobytes(), 1))
+                    self._write(f"{layer.name}/rest", header + imagecodecs.zstd_encode(pixels.tobytes(), 1))
                 return
             self._write(f"{layer.name}/tiles/{level}", b"".join(_encoded(layer, region, pixels)))
 
@@ -127,7 +126,7 @@ class PartReader:
         entry = self._archive.read(name)
         level, *corners = REST_HEADER.unpack_from(entry)
         region = Region(*corners)
-        pixels = np.frombuffer(zlib.decompress(entry[REST_HEADER.size :]), np.uint8)
+        pixels = np.frombuffer(imagecodecs.zstd_decode(entry[REST_HEADER.size :]), np.uint8)
         return level, region, pixels.reshape(region.height, region.width, -1)
 
 

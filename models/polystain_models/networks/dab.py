@@ -78,7 +78,7 @@ class Counterstain:
             takes_dab = cv2.multiply(self._body, cv2.LUT(self._blue, _OFF_NUCLEUS), scale=1 / 255)
         dab = cv2.multiply(cv2.resize(amounts, takes_dab.shape[::-1]), takes_dab, scale=1 / _SHARE_UNIT)
         pairs = cv2.merge([self._haematoxylin, dab]).view("<u2")
-        return cv2.cvtColor(_COLOURS.take(pairs).view(np.uint8), cv2.COLOR_RGBA2RGB)
+        return cv2.cvtColor(_COLOURS.take(pairs, mode="wrap").view(np.uint8), cv2.COLOR_RGBA2RGB)
 
 
 def compose(he: Bytes, maps: MarkerMaps, nuclear: bool) -> Bytes:

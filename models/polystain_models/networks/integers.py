@@ -77,7 +77,8 @@ class _IntegerConv(nn.Module):
     def _operands(self, x: Tensor, weight: Tensor | None) -> tuple[Any, ...]:
         if x.is_floating_point():
             x = (x / self._takes.scale).add_(self._takes.zero + 0.5).clamp_(0, 255).byte()
-        self._packed = self._packed or self._pack(self.weight if weight is None else weight)
+        if self._packed is None:
+            self._packed = self._pack(self.weight if weight is None else weight)
         return x.contiguous(memory_format=torch.channels_last), *self._takes, *self._packed
 
     def _pack(self, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
