@@ -47,7 +47,8 @@ def write_preview(
     qc: QcReport,
     stains: tuple[StainReport, ...],
 ) -> None:
-    zoom = PANEL_PX / max(size.width, size.height)
+    longest = max(size.width, size.height)
+    zoom = min(PANEL_PX, max(longest, _NARROWEST_PX)) / longest
     overview = max(1, round(size.width * zoom)), max(1, round(size.height * zoom))
     column_px = max(overview[0], _NARROWEST_PX)
     close_zoom = column_px / CLOSE_UP_PX

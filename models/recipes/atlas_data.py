@@ -125,13 +125,13 @@ def brca(sources: Path) -> Iterator[Picture]:
         }
         if split == "train":
             labels = {
-                "panCK": _to_whole_cells(labels["panCK"], 5, 18),
-                "CD3": _to_whole_cells(labels["CD3"], 1, 6),
+                "panCK": _to_whole_cells(labels["panCK"], 4, 10, 4),
+                "CD3": _to_whole_cells(labels["CD3"], 1, 6, 2),
             }
         yield Picture(Path(file).stem, case, split, rgb, labels)
 
 
-def _to_whole_cells(dots: Labels, reach_px: int, clear_px: int) -> Labels:
+def _to_whole_cells(dots: Labels, reach_px: int, clear_px: int, negative_px: int) -> Labels:
     """Every cell has a dot. So a place near a positive dot, and nearer to no other, is of that cell; and a place
     far from all positive ones is negative, unless it may belong to a cell outside the picture."""
     to_positive, to_negative = (
@@ -140,7 +140,9 @@ def _to_whole_cells(dots: Labels, reach_px: int, clear_px: int) -> Labels:
     )
     inside = np.pad(np.ones(np.array(dots.known.shape) - 24, bool), 12)
     positive = to_positive <= np.minimum(reach_px, to_negative - 2)
-    negative = (to_negative <= np.minimum(2, to_positive - 2)) | (inside & (to_positive > clear_px))
+    negative = (to_negative <= np.minimum(negative_px, to_positive + negative_px - 4)) | (
+        inside & (to_positive > clear_px)
+    )
     around = np.where(positive, dots.known.max(), np.where(negative, Known.NEGATIVE, Known.NOTHING))
     return Labels.of(np.where(dots.known > 0, dots.known, around))
 
@@ -163,8 +165,12 @@ def atlas_tiles(sources: Path) -> Iterator[Picture]:
 
 
 def squamous(sources: Path) -> Iterator[Picture]:
-    """The same tiles again, so that they can be drawn more often: they are few, and earlier runs missed them."""
-    return (each for each in atlas_tiles(sources) if each.name.endswith("squamous") and each.split == "train")
+    """The same tiles again, so that these few are drawn more often. Also smaller: all four cases have large cells."""
+    for each in atlas_tiles(sources):
+        if each.name.endswith("squamous") and each.split == "train":
+            small = resized(each.rgb, 0.6875, 0.6875)
+            labels = {"panCK": each.labels["panCK"].resized(*small.shape[1::-1])}
+            yield from (each, Picture(f"{each.name}-small", each.case, "train", small, labels))
 
 
 def outlined(sources: Path) -> Iterator[Picture]:

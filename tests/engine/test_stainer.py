@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from polystain import PolystainError, Stainer
+from polystain.canvas import Canvas
 from polystain.inference.cache import NetworkCache
 from polystain.inference.networks import Networks
 from polystain_models.weights import untrained_bundle
@@ -64,6 +65,22 @@ def test_nothing_is_drawn_on_glass_whatever_the_network(small_bundle, skin):
     image = Stainer(small_bundle).stain_array(skin[:600], ["A"], mpp=1.0)["A"]
     assert (image[320:448, :128] == 245).all()
     assert (image != 245).any()
+
+
+def test_squares_that_turn_out_to_be_glass_are_skipped_and_change_nothing(small_bundle, skin, monkeypatch):
+    counts, drawn_squares = [], Canvas.drawn_squares
+
+    def every_square(canvas):
+        counts.append(drawn_squares(canvas).mean())
+        return np.ones_like(drawn_squares(canvas))
+
+    sparing = Stainer(small_bundle).examine_array(skin[:600], ["A"], mpp=1.0)["A"]
+    monkeypatch.setattr(Canvas, "drawn_squares", every_square)
+    whole = Stainer(small_bundle).examine_array(skin[:600], ["A"], mpp=1.0)["A"]
+    assert max(counts) < 0.8
+    assert ((sparing.image == 245).all(2) != (whole.image == 245).all(2)).mean() < 1e-3
+    assert np.abs(sparing.image - whole.image.astype(int)).mean() < 0.2
+    assert np.abs(sparing.realism - whole.realism).mean() < 1e-3
 
 
 def test_one_stain_of_eight_needs_no_file_of_the_other_seven(tmp_path, monkeypatch):

@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 @torch.no_grad()
 def test_any_measured_network_gives_nearly_its_floats(skin, seed, deeper):
     torch.manual_seed(seed)
-    networks = CompactEncoder(deeper=deeper), MarkerDecoder()
+    networks = CompactEncoder(deeper=deeper, symmetric=deeper), MarkerDecoder()
     seen, new = skin[None, 448:704, 512:768].copy(), skin[None, 864:960, 560:688].copy()
     integers.measure(
         networks, lambda images, encoder, decoder: decoder(encoder(images)), [to_images(seen, CPU)]

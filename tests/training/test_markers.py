@@ -20,7 +20,7 @@ from polystain.training.markers import crops
 from polystain.training.markers.data import MarkerData
 from polystain.training.markers.lessons import Ask
 from polystain.training.markers.losses import presence_loss
-from polystain.training.markers.trainer import _joined, _parted
+from polystain.training.markers.trainer import MarkerTrainer, _joined, _parted
 from polystain.training.recipe import read_recipe
 from polystain.training.run import train
 from polystain_models.networks import dab
@@ -85,6 +85,7 @@ def test_a_nucleus_in_a_fluorescent_cell_is_positive_and_keeps_its_low_signal():
 
 def test_labels_stay_on_their_tissue_through_turning_scaling_and_pasting(tmp_path, skin, monkeypatch):
     monkeypatch.setattr(crops, "_from_any_lab", lambda rgb, *_: rgb)
+    monkeypatch.setattr(crops, "_BLUER", 0)
     monkeypatch.setattr(crops, "_gains", lambda *_: np.ones(3))
     dark = (skin[..., 1] < 120)[..., None]
     two_tone = np.where(dark, 40, 200).repeat(3, 2).astype(np.uint8)
@@ -94,6 +95,26 @@ def test_labels_stay_on_their_tissue_through_turning_scaling_and_pasting(tmp_pat
     rgb, asks = crops.crops(data, 40, 64, np.random.default_rng(0))
     darkness = (255 - rgb[..., 1].reshape(40, 32, 2, 32, 2).mean((2, 4))).ravel()
     assert np.corrcoef(darkness, asks[..., Ask.POSITIVE].ravel())[0, 1] > 0.95
+
+
+def test_positive_cells_alone_take_more_haematoxylin():
+    pink, asks = np.full((32, 32, 3), (230, 150, 200), np.uint8), np.zeros((16, 16, len(Ask)), np.uint8)
+    asks[:8, :, Ask.POSITIVE] = asks[8:, :, Ask.NEGATIVE] = 255
+    tinted = crops._bluer_positives([pink, asks], np.random.default_rng(0)).astype(int)
+    assert (tinted[18:] == pink[18:]).all()
+    assert (tinted[:14, :, 2] - tinted[:14, :, 0] > 200 - 230).all()
+
+
+def test_a_marker_that_has_learned_gives_turned_maps_for_a_turned_picture(tmp_path, skin):
+    data = MarkerData(recipe_for(write_labelled(tmp_path, skin, masked), more="mixed_precision = false"))
+    trainer = MarkerTrainer(data, torch.device("cpu"))
+    for number in range(60, 64):
+        trainer.step(number, 0)
+    network = torch.nn.Sequential(*map(trainer.finished, (trainer.encoder, *trainer.decoders)))
+    image = torch.randn(1, 3, 64, 96)
+    with torch.no_grad():
+        upright, turned = (network(each).presence for each in (image, image.rot90(1, (2, 3))))
+    assert (upright.rot90(1, (2, 3)) - turned).std() < 0.1 * upright.std()
 
 
 def test_unknown_places_teach_nothing_and_some_pushes_only_the_likeliest():

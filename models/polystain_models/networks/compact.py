@@ -34,21 +34,23 @@ class CompactEncoder(Encoder):
     kind = "compact.encoder"
     integer_ends = ()
 
-    def __init__(self, width: int = 48, deeper: bool = False) -> None:
-        """`deeper` adds a block at a sixteenth and one at an eighth, which telling kinds of cell apart needs."""
-        super().__init__(width=width, deeper=deeper)
+    def __init__(self, width: int = 48, deeper: bool = False, symmetric: bool = False) -> None:
+        """`deeper` adds a block at a sixteenth and one at an eighth, which telling kinds of cell apart needs.
+        `symmetric` is for kernels that come in four turns: it centres the strides, and needs no last block."""
+        super().__init__(width=width, deeper=deeper, symmetric=symmetric)
+        self.symmetric = symmetric
         self.channels = width
         self.layer_channels = (3, width, width)
         middle, deep = 2 * width, 8 * width // 3
         self.stem = Stem(3, width)
         self.detail = Block(width)
-        self.to_middle, self.middle = Conv(width, middle, 3, stride=2), Block(middle)
-        self.to_deep = Conv(middle, deep, 3, stride=2)
+        self.to_middle, self.middle = Conv(width, middle, 3 + symmetric, stride=2), Block(middle)
+        self.to_deep = Conv(middle, deep, 3 + symmetric, stride=2)
         self.deep = nn.Sequential(*(Block(deep) for _ in range(2 + deeper)))
         self.from_deep = Conv(deep, middle, 1, gain=0.5)
         self.context = Block(middle) if deeper else nn.Identity()
         self.from_middle = Conv(middle, width, 1, gain=0.5)
-        self.merge = Block(width)
+        self.merge = nn.Identity() if symmetric else Block(width)
 
     def levels(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The detail, the context at an eighth, and the features that are made of both."""

@@ -38,7 +38,7 @@ Layers = list[NDArray[np.uint8]]
 
 # By `Known`: the chance of a positive and its weight; and with a teacher, what is added to its logit, and the weight.
 _ALONE = np.array([(0, 0), (0, 1), (1, 1), (0.9, 1), (0, 0), (0, 0)], np.float32)
-_TAUGHT = np.array([(0, 0.7), (-4, 1), (4, 1), (1.5, 1), (0, 1), (-1.5, 0.3)], np.float32)
+_TAUGHT = np.array([(0, 0.7), (-6, 1), (4, 1), (1.5, 1), (0, 1), (-1.5, 0.3)], np.float32)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from polystain.device import to_images
 from polystain.training.markers.crops import crops
 from polystain.training.markers.data import MarkerData
 from polystain.training.markers.losses import density_loss, doubt_loss, presence_loss, to_asks
+from polystain.training.markers.symmetry import keep_symmetric, make_symmetric
 from polystain.training.markers.teacher import FEATURE_UNIT, FEATURES
 from polystain.training.optimising import (
     AnyNetwork,
@@ -41,8 +42,9 @@ class MarkerTrainer:
         self.data, self.recipe, self.device = data, data.recipe, device
         self._autocast = mixed_precision(data.recipe, device)
         seeded(data.recipe.seed)
-        self.encoder, self.he_decoder = CompactEncoder(deeper=True), CompactDecoder()
+        self.encoder, self.he_decoder = CompactEncoder(deeper=True, symmetric=True), CompactDecoder()
         self.decoders = [MarkerDecoder(nuclear=marker.nuclear) for marker in data.recipe.markers]
+        make_symmetric(nn.ModuleList([self.encoder, *self.decoders]))
         palette = Palette(data.pictures.he.sources)
         palette.adopt(self.encoder)
         palette.adopt(self.he_decoder)
@@ -96,7 +98,10 @@ class MarkerTrainer:
                 again.float(), images[:1, :, : recipe.tile_px]
             )
         self._optimiser.param_groups[0]["lr"] = recipe.rate(progress) * min(1, (number + 1) / _WARM_UP_STEPS)
-        descend(torch.stack(list(terms.values())).sum(), [self._optimiser])
+        torch.stack(list(terms.values())).sum().backward()
+        if self.encoder.symmetric:  # a base's may not be
+            keep_symmetric(nn.ModuleList([self.encoder, *self.decoders]))
+        descend(None, [self._optimiser])
         with torch.no_grad():
             torch._foreach_lerp_(
                 self._averages, self._weights, 1 - min(recipe.average, number / (number + 9))
