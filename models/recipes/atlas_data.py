@@ -147,6 +147,10 @@ def _to_whole_cells(dots: Labels, reach_px: int, clear_px: int, negative_px: int
     return Labels.of(np.where(dots.known > 0, dots.known, around))
 
 
+def _atlas_split(case: str) -> str:
+    return "val" if case in ATLAS_VAL else "test" if case in ATLAS_TEST else "train"
+
+
 def _atlas_tiles(sources: Path) -> Iterator[tuple[dict[str, str], Picture]]:
     kinds = {"n": Known.NEGATIVE, "e": Known.MOSTLY, "m": Known.SOME, "?": Known.NOTHING}
     for row in rows(sources / "markers/atlas-tiles/tiles.csv"):
@@ -155,9 +159,8 @@ def _atlas_tiles(sources: Path) -> Iterator[tuple[dict[str, str], Picture]]:
         varies = row["tissue"] in ("liver", "tumour")
         quadrants = [Known.VARIES if varies and mark == "?" else kinds[mark] for mark in row["keratin"]]
         labels = Labels.of(np.reshape(quadrants, (2, 2))).resized(rgb.shape[1], rgb.shape[0])
-        split = "val" if case in ATLAS_VAL else "test" if case in ATLAS_TEST else "train"
         name = f"{case}-{Path(row['file']).stem}-{row['artefact'] or row['tissue']}"
-        yield row, Picture(name, case, split, rgb, {"panCK": labels})
+        yield row, Picture(name, case, _atlas_split(case), rgb, {"panCK": labels})
 
 
 def atlas_tiles(sources: Path) -> Iterator[Picture]:
@@ -174,15 +177,15 @@ def squamous(sources: Path) -> Iterator[Picture]:
 
 
 def outlined(sources: Path) -> Iterator[Picture]:
-    """Model-labelled outlines on training tiles of the kinds that earlier runs got wrong."""
+    """Model-labelled outlines of epidermis and of glands. Labels for whole quadrants alone let the stain run over the
+    stroma between glands. A later row is drawn over an earlier one."""
     drawn: dict[str, NDArray[np.uint8]] = defaultdict(lambda: np.zeros((256, 256), np.uint8))
     for row in rows(Path(__file__).with_name("atlas-outlines.csv")):
         corners = np.array(row["points"].split(), np.int32).reshape(-1, 2)
         cv2.fillPoly(drawn[row["file"]], [corners], (int(Known[row["class"].upper()]),))
     for file, known in drawn.items():
         case, rgb = file.partition("/")[0], read_rgb(sources / "markers/atlas-tiles" / file)
-        assert case not in (*ATLAS_VAL, *ATLAS_TEST)
-        yield Picture(f"{case}-{Path(file).stem}", case, "train", rgb, {"panCK": Labels.of(known)})
+        yield Picture(f"{case}-{Path(file).stem}", case, _atlas_split(case), rgb, {"panCK": Labels.of(known)})
 
 
 def artefacts(sources: Path) -> Iterator[Picture]:
