@@ -177,7 +177,7 @@ def squamous(sources: Path) -> Iterator[Picture]:
 
 
 def outlined(sources: Path) -> Iterator[Picture]:
-    """Model-labelled outlines of epidermis and of glands. Labels for whole quadrants alone let the stain run over the
+    """Model-labelled outlines of epidermis, glands and small vessels. Labels for whole quadrants alone let the stain run over the
     stroma between glands. A later row is drawn over an earlier one."""
     drawn: dict[str, NDArray[np.uint8]] = defaultdict(lambda: np.zeros((256, 256), np.uint8))
     for row in rows(Path(__file__).with_name("atlas-outlines.csv")):

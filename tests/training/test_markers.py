@@ -85,7 +85,6 @@ def test_a_nucleus_in_a_fluorescent_cell_is_positive_and_keeps_its_low_signal():
 
 def test_labels_stay_on_their_tissue_through_turning_scaling_and_pasting(tmp_path, skin, monkeypatch):
     monkeypatch.setattr(crops, "_from_any_lab", lambda rgb, *_: rgb)
-    monkeypatch.setattr(crops, "_BLUER", 0)
     monkeypatch.setattr(crops, "_gains", lambda *_: np.ones(3))
     dark = (skin[..., 1] < 120)[..., None]
     two_tone = np.where(dark, 40, 200).repeat(3, 2).astype(np.uint8)
@@ -95,14 +94,6 @@ def test_labels_stay_on_their_tissue_through_turning_scaling_and_pasting(tmp_pat
     rgb, asks = crops.crops(data, 40, 64, np.random.default_rng(0))
     darkness = (255 - rgb[..., 1].reshape(40, 32, 2, 32, 2).mean((2, 4))).ravel()
     assert np.corrcoef(darkness, asks[..., Ask.POSITIVE].ravel())[0, 1] > 0.95
-
-
-def test_positive_cells_alone_take_more_haematoxylin():
-    pink, asks = np.full((32, 32, 3), (230, 150, 200), np.uint8), np.zeros((16, 16, len(Ask)), np.uint8)
-    asks[:8, :, Ask.POSITIVE] = asks[8:, :, Ask.NEGATIVE] = 255
-    tinted = crops._bluer_positives([pink, asks], np.random.default_rng(0)).astype(int)
-    assert (tinted[18:] == pink[18:]).all()
-    assert (tinted[:14, :, 2] - tinted[:14, :, 0] > 200 - 230).all()
 
 
 def test_a_marker_that_has_learned_gives_turned_maps_for_a_turned_picture(tmp_path, skin):

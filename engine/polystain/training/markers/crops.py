@@ -15,7 +15,7 @@ Rng = np.random.Generator
 PASTED = 0.3
 """Labels that cover a whole crop would teach blobs. Pasting gives them edges, and joins like to like as well,
 so that a seam means nothing."""
-_STRANDS, _BLUER = 0.4, 0.15
+_STRANDS = 0.4
 _WHOLE_AREA = 0.7
 _DYES = np.array(RGB_FROM_HED)
 _DENSITY = -np.log(np.maximum(np.arange(256), 3) / 250)
@@ -34,8 +34,6 @@ def _crop(data: MarkerData, side_px: int, rng: Rng) -> Layers:
         _some(other)[:] = 0
         other[0] = _restained(other[0], np.diag(_gains(other[0], layers[0]) ** rng.uniform(0.3, 1)))
         layers = _pasted(layers, other, rng)
-    if rng.random() < _BLUER:
-        layers[0] = _bluer_positives(layers, rng)
     model = data.spot(data.folder(rng), rng)[0].read()[0]
     return [_rescanned(_from_any_lab(layers[0], model, rng), rng), *layers[1:]]
 
@@ -94,17 +92,6 @@ def _pasted(host: Layers, guest: Layers, rng: Rng) -> Layers:
         share = cv2.resize(cover, under.shape[:2], interpolation=cv2.INTER_AREA)
         layers.append(np.asarray(cv2.blendLinear(over, under, share, 1 - share), np.uint8))
     return layers
-
-
-def _bluer_positives(layers: Layers, rng: Rng) -> NDArray[np.uint8]:
-    """Labs differ in how much haematoxylin stays in cytoplasm: epithelium is pink in one and purple in the next.
-    The first marker's positive cells take more of it."""
-    rgb, asks = layers[0], layers[1].astype(np.float32)
-    chance = asks[..., Ask.POSITIVE] / (asks[..., Ask.POSITIVE] + asks[..., Ask.NEGATIVE] + 1)
-    share = cv2.resize(chance, rgb.shape[:2])
-    mixing = np.eye(3)
-    mixing[1] += rng.uniform(0, 0.5) * _DYES[0] - (0, rng.uniform(0, 0.35), 0)
-    return np.asarray(cv2.blendLinear(_restained(rgb, mixing), rgb, share, 1 - share), np.uint8)
 
 
 def _gains(rgb: NDArray[np.uint8], model: NDArray[np.uint8]) -> NDArray[np.float64]:
