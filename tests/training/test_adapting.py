@@ -153,7 +153,7 @@ def test_the_adapting_page_goes_from_turned_multiplex_scans_to_a_served_stain_th
 
         assert "warning: panCK has only 6 cases" in run(blocks[0])
         recipe = tmp_path / "lab/recipe.toml"
-        recipe.write_text(recipe.read_text().replace("steps = 3000", "steps = 400\nbatch = 8\ntile_px = 64"))
+        recipe.write_text(recipe.read_text().replace("steps = 3000", "steps = 600\nbatch = 8\ntile_px = 96"))
         run(blocks[1])
         verdict = run(blocks[2]).partition("\nVerdict\n")[2]
         assert all(
