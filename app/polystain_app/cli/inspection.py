@@ -70,8 +70,13 @@ def _result(report: "Report") -> str:
         made,
         f"Model: {report.model.name}@{report.model.version} ({report.model.sha256[:12]})",
         f"Slide: {slide.width} × {slide.height} px{scene}, fingerprint {slide.fingerprint or 'not recorded'}",
-        "Options: " + ", ".join(f"{name}={value}" for name, value in (report.options or {}).items() if value),
+        "Options: "
+        + ", ".join(f"{name}={_listed(value)}" for name, value in (report.options or {}).items() if value),
         summary(report),
         f"Files: {', '.join(file.name for file in report.files)}",
     ]
     return "\n".join(lines)
+
+
+def _listed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -95,7 +95,8 @@ def _tally(outcomes: Sequence[Outcome]) -> str:
     refused = Counter(each.error.code for each in outcomes if each.error)
     good = [each for each in outcomes if each.report and not each.error]
     skipped = sum(each.skipped for each in good)
-    words = f"{len(outcomes)} slides: {len(good) - skipped} stained, {skipped} done before, {refused.total()} refused"
+    count = f"{len(outcomes)} slide{'s' * (len(outcomes) != 1)}"
+    words = f"{count}: {len(good) - skipped} stained, {skipped} done before, {refused.total()} refused"
     words += f" ({', '.join(f'{count} {code}' for code, count in refused.most_common())})" if refused else ""
     partial = sum(any(stain.withheld for stain in each.report.stains) for each in good if each.report)
     return f"{words}.{f' {partial} had a stain withheld.' if partial else ''}"
