@@ -33,6 +33,8 @@ ATLAS_TEST = (
     *("BS20", "BS22", "BS9", "EAS12", "PDAC-benign-vs-malignant", "anthracosis", "endometriosis"),
     *("granular-cell-tumor", "chronicpyelonephritis", "myxoidliposarcoma", "tubularadenoma", "fistula"),
 )
+INFLAMED = ("congestion-spleen", "intrapancreaticspleen", "hacettepe-com-case-10")
+"""Their blood or tumour is full of lymphocytes."""
 SLIDE_CASES = {
     "oesophagus": "EAS6",
     "colon": "melanosiscoli",
@@ -158,9 +160,23 @@ def _atlas_tiles(sources: Path) -> Iterator[tuple[dict[str, str], Picture]]:
         rgb = read_rgb(sources / "markers/atlas-tiles" / row["file"])
         varies = row["tissue"] in ("liver", "tumour")
         quadrants = [Known.VARIES if varies and mark == "?" else kinds[mark] for mark in row["keratin"]]
-        labels = Labels.of(np.reshape(quadrants, (2, 2))).resized(rgb.shape[1], rgb.shape[0])
+        labels = {"panCK": _by_quadrant(quadrants)}
+        without = [_has_few_lymphocytes(case, row["tissue"], mark) for mark in row["keratin"]]
+        if any(without):
+            labels["CD3"] = _by_quadrant([Known.NEGATIVE if each else Known.NOTHING for each in without])
         name = f"{case}-{Path(row['file']).stem}-{row['artefact'] or row['tissue']}"
-        yield row, Picture(name, case, _atlas_split(case), rgb, {"panCK": labels})
+        yield row, Picture(name, case, _atlas_split(case), rgb, labels)
+
+
+def _by_quadrant(kinds: list[Known]) -> Labels:
+    return Labels.of(np.reshape(kinds, (2, 2))).resized(256, 256)
+
+
+def _has_few_lymphocytes(case: str, tissue: str, keratin: str) -> bool:
+    """CD3 is measured on colon alone. Without these it takes red cells, debris and small tumour cells for T cells."""
+    if tissue in ("squamous", "carcinoma"):
+        return keratin == "e"
+    return tissue in ("blood", "necrosis", "brain", "bone", "tumour") and case not in INFLAMED
 
 
 def atlas_tiles(sources: Path) -> Iterator[Picture]:
@@ -177,15 +193,25 @@ def squamous(sources: Path) -> Iterator[Picture]:
 
 
 def outlined(sources: Path) -> Iterator[Picture]:
-    """Model-labelled outlines of epidermis, glands and small vessels. Labels for whole quadrants alone let the stain run over the
-    stroma between glands. A later row is drawn over an earlier one."""
+    """Model-labelled outlines of epidermis, glands and small vessels. Labels for whole quadrants alone
+    let the stain run over the stroma between glands. A later row is drawn over an earlier one."""
     drawn: dict[str, NDArray[np.uint8]] = defaultdict(lambda: np.zeros((256, 256), np.uint8))
     for row in rows(Path(__file__).with_name("atlas-outlines.csv")):
         corners = np.array(row["points"].split(), np.int32).reshape(-1, 2)
         cv2.fillPoly(drawn[row["file"]], [corners], (int(Known[row["class"].upper()]),))
-    for file, known in drawn.items():
-        case, rgb = file.partition("/")[0], read_rgb(sources / "markers/atlas-tiles" / file)
-        yield Picture(f"{case}-{Path(file).stem}", case, _atlas_split(case), rgb, {"panCK": Labels.of(known)})
+    return (_tile(sources, file, {"panCK": Labels.of(known)}) for file, known in drawn.items())
+
+
+def lymphocytes(sources: Path) -> Iterator[Picture]:
+    """Model-labelled quadrants that are full of lymphocytes (`l`), or only look it (`n`), as pus and calcium do."""
+    kinds = {"l": Known.MOSTLY, "n": Known.NEGATIVE, "?": Known.NOTHING}
+    for row in rows(Path(__file__).with_name("atlas-lymphocytes.csv")):
+        yield _tile(sources, row["file"], {"CD3": _by_quadrant([kinds[mark] for mark in row["quadrants"]])})
+
+
+def _tile(sources: Path, file: str, labels: dict[str, Labels]) -> Picture:
+    case, rgb = file.partition("/")[0], read_rgb(sources / "markers/atlas-tiles" / file)
+    return Picture(f"{case}-{Path(file).stem}", case, _atlas_split(case), rgb, labels)
 
 
 def artefacts(sources: Path) -> Iterator[Picture]:
@@ -253,6 +279,7 @@ SETS: dict[str, Callable[[Path], Iterator[Picture]]] = {
     "BRCA-M2C": brca,
     "Atlas": atlas_tiles,
     "outlined": outlined,
+    "lymphocytes": lymphocytes,
     "artefacts": artefacts,
     "slides": slides,
     "pancreas": pancreas,

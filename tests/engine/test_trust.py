@@ -1,6 +1,7 @@
 """The shipped model's stains and verdicts, on the demo slide and on the reference data."""
 
 import json
+import runpy
 
 import cv2
 import numpy as np
@@ -14,6 +15,8 @@ from skimage.color import rgb2hed
 
 from polystain import PolystainError, Stainer
 from polystain.device import to_bytes, to_images
+from polystain.evaluation import places
+from polystain.evaluation.samples import tissue_of
 from polystain.geometry import Region
 from polystain.options import StainOptions
 from polystain.positive import brown, stained_places
@@ -81,6 +84,20 @@ def test_all_of_the_epidermis_is_brown_and_all_of_the_dermis_is_clean(examined):
     is_brown = rgb2hed(examined["panCK"].image)[..., 2] > 0.05
     assert min(stained_places(is_brown)[each.slices].mean() for each in EPIDERMIS) > 0.9
     assert max(is_brown[each.slices].mean() for each in DERMIS) < 0.01
+
+
+def test_the_stroma_between_other_patients_glands_is_clean():
+    recipe = runpy.run_path(str(ROOT / "models/recipes/atlas_data.py"))
+    counts = sum(
+        places.count(
+            brown(Stainer().examine_array(tile.rgb, ["panCK"], mpp=1.0)["panCK"].image),
+            places.Truth.of(tile.labels["panCK"], tissue_of(tile.rgb, 1.0), by_area=False),
+        )
+        for tile in recipe["outlined"](reference("markers").parent)
+        if tile.split == "val"
+    )
+    figures = places.figures(counts)
+    assert min(figures["sensitivity"], figures["specificity"]) > 0.88
 
 
 def test_nuclei_of_positive_cells_stay_blue(examined, skin):

@@ -22,7 +22,7 @@ from polystain_models.manifest import CELL_PX
 from polystain_models.networks.base import Discriminator, Encoder
 from polystain_models.networks.marker import MarkerDecoder
 
-LEANS = (-1.0, -0.5, 0.0, 0.5, 1.0, 1.5)
+LEANS = (-1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 2.5)
 UNSURE_BELOW = 0.6
 """Tissue is flagged where the stain's chance of being right is under this, and so little better than a toss."""
 _MARGIN_PX = 48
@@ -68,8 +68,8 @@ class MarkerCalibrator:
                 self.folders.append(patches)
 
     def calibrate(self) -> StainCalibration:
-        """It also moves the decoder's threshold, to where the stain overlaps the labels best."""
-        self._decoder.lean(max(LEANS, key=self._overlap))
+        """It also moves the decoder's threshold, to where the stain agrees best with the labels."""
+        self._decoder.lean(max(LEANS, key=self._agreement))
         seen = [
             [(patch, *self._stain(patch, self._discriminator)) for patch in each] for each in self.folders
         ]
@@ -108,12 +108,12 @@ class MarkerCalibrator:
                 np.sum([places.count(self._stain(each)[0], each.truth) for each in patches], 0)
             )
 
-    def _overlap(self, lean: float) -> tuple[float, float]:
-        """A tie goes to the threshold that was learned."""
+    def _agreement(self, lean: float) -> tuple[float, float]:
+        """Place by place, and for a measured marker field by field. A tie goes to the learned threshold."""
         self._decoder.lean(lean)
-        overlaps = [each["Dice"] for each in self.figures() if not np.isnan(each["Dice"])]
+        found = [x for each in self.figures() for x in (each["Dice"], each["r"]) if not np.isnan(x)]
         self._decoder.lean(-lean)
-        return round(sum(overlaps) / max(len(overlaps), 1), 3), -abs(lean)
+        return round(sum(found) / max(len(found), 1), 3), -abs(lean)
 
     def _stain(
         self, patch: _Patch, discriminator: Discriminator | None = None
