@@ -9,9 +9,8 @@ from pathlib import Path
 from polystain.datasets.layout import HE_ONLY, Patch, marker_key, read_dataset
 from polystain.datasets.opening import fingerprints
 from polystain.datasets.pairs import Row, read_pairs
-from polystain.evaluation.memory import Memory
+from polystain.evaluation.memory import Kinds, Memory
 from polystain.evaluation.options import EvaluateOptions
-from polystain.evaluation.results import Cases
 from polystain.evaluation.samples import Loader
 from polystain.evaluation.whole_slides import CONTEXT_PX, cut_labelled, cut_pairs, cut_unpaired
 from polystain_models.errors import PolystainError
@@ -38,7 +37,7 @@ class Source:
     remark: str
     marker: str = ""
     """If its patches are scored against labels, and not against pictures: the name of those."""
-    cases: Cases = field(default_factory=Cases)
+    cases: Kinds = field(default_factory=dict)
 
     @property
     def whole_slides(self) -> bool:
@@ -105,8 +104,8 @@ def slide_sources(
         kept, given = memory.sift({row.case: slides[row.case] for row in own})
         own = [row for row in own if row.case in kept]
         patches, remark = (_labelled if labelled else _pictured)(own, manifest.mpp, scratch, progress)
-        scored = memory.sift({each.case: slides[each.case] for each in patches if each.he})[1]
-        cases = scored.model_copy(update={"left_out": given.left_out})
+        scored = {each.case for each in patches if each.he}
+        cases = {case: kind for case, kind in given.items() if case in scored or case not in kept}
         loader = Loader(1, CONTEXT_PX)
         yield Source(
             name,

@@ -1,5 +1,6 @@
 """What the figures come to, in plain sentences."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from polystain.evaluation.intervals import ENOUGH_CASES
@@ -26,7 +27,8 @@ def conclude(
     """`measure` names the `score`, and `confidence` is the AUROC with which it finds the errors."""
     sources = list(sources)
     name = sources[0].stain.name
-    cases = Cases(**{kind: sum(getattr(each.cases, kind) for each in sources) for kind in Cases.model_fields})
+    distinct = {each for source in sources for each in source.cases.items()}  # a case may lie in two folders
+    cases = Cases(**Counter(kind for _, kind in distinct))
     baselines = [each for each in gains if each.rival in _RIVALS]
     standing: Standing = (
         "untested"
