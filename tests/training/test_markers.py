@@ -18,11 +18,12 @@ from polystain.evaluation.options import EvaluateOptions
 from polystain.positive import brown
 from polystain.training.markers import crops
 from polystain.training.markers.data import MarkerData
-from polystain.training.markers.lessons import Ask
+from polystain.training.markers.lessons import Ask, Lesson
 from polystain.training.markers.losses import presence_loss
 from polystain.training.markers.trainer import MarkerTrainer, _joined, _parted
 from polystain.training.recipe import read_recipe
 from polystain.training.run import train
+from polystain.training.sources import Source
 from polystain_models.networks import dab
 from polystain_models.networks.layers import local_mean
 from polystain_models.networks.marker import MarkerMaps
@@ -179,6 +180,26 @@ def test_places_are_counted_by_hand():
     is_brown[:, :13], confidence[:, 1] = True, 0.2  # 30% of 13 px reaches three columns further
     found = places.figures(places.count(is_brown, truth, confidence))
     assert [found[name] for name in ("sensitivity", "specificity", "accuracy", "AUROC")] == [0.5, 1, 0.75, 1]
+
+
+def test_a_case_that_lies_in_two_folders_is_counted_once(tmp_path, skin):
+    for name in ("coarse", "fine"):
+        write_labelled(tmp_path / "data" / name, skin, marker="panCK")
+    (found,) = evaluate("atlas", tmp_path / "data", tmp_path / "pages", EvaluateOptions()).evaluations
+    assert [len(each.cases) for each in found.sets] == [3, 3]
+    assert found.verdict.cases.unknown == 3
+
+
+def test_of_a_scattered_marker_a_teacher_says_only_where_it_is_absent(tmp_path, skin):
+    write_rgb(tmp_path / "he.png", skin[1230:1294, 420:484])
+    logits = np.full((32, 32, 2), 3, np.float16)
+    logits[16:] = -8
+    np.savez(tmp_path / "hints.npz", logits=logits, features=np.zeros((8, 8, 1), np.uint8))
+    lesson = Lesson(Source(tmp_path / "he.png", 1, "a"), (None, None), (False, True), tmp_path / "hints.npz")
+    sheets, scattered = np.split(lesson.read()[1], 2, axis=2)
+    assert np.median(sheets[:15, :, Ask.POSITIVE]) > 150
+    assert scattered[..., Ask.POSITIVE].max() == np.median(scattered[:15, :, Ask.NEGATIVE]) == 0
+    assert scattered[17:, :, Ask.NEGATIVE].min() == 255
 
 
 @pytest.mark.slow

@@ -161,6 +161,8 @@ class Marker(Record):
     name: StainName
     nuclear: bool = False
     """Whether DAB is drawn on a positive cell's nucleus, and not around it."""
+    scattered: bool = False
+    """Whether it marks single cells among others, and not sheets of them."""
 
 
 class Labelled(Record):

@@ -78,7 +78,8 @@ class MarkerData:
 
     def _lessons(self, split: Split) -> list[Lesson]:
         names = [marker_key(name) for name in self.recipe.stain_names]
-        return [Lesson(each, tuple(map(split.labels[each.path].get, names))) for each in split.he]
+        scattered = tuple(marker.scattered for marker in self.recipe.markers)
+        return [Lesson(each, tuple(map(split.labels[each.path].get, names)), scattered) for each in split.he]
 
     def _survey(self, lessons: list[Lesson]) -> dict[Known, Spots]:
         """By the first marker that each patch has labels of."""

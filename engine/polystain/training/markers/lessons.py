@@ -18,6 +18,8 @@ HINT_PX = 8
 """Image pixels to one of a teacher's features, along a side."""
 STRIDES_PX = (1, MARKER_PX, HINT_PX)
 _DARKEST_GLASS = 228
+_ABSENT_BELOW = -5.0
+"""A teacher blurs scattered cells into patches, so of those it is believed only where its logit is under this."""
 KEPT_BYTES = 5 << 30
 """Lessons stay in memory up to here, and the rest are read each time."""
 
@@ -45,7 +47,8 @@ _TAUGHT = np.array([(0, 0.7), (-6, 1), (4, 1), (1.5, 1), (0, 1), (-1.5, 0.3)], n
 class Lesson:
     source: Source
     label_files: tuple[Path | None, ...]
-    """For each of the recipe's markers."""
+    scattered: tuple[bool, ...]
+    """Both for each of the recipe's markers."""
     hints: Path | None = None
     """What a teacher made of this patch."""
     kept: bool = True
@@ -77,6 +80,10 @@ class Lesson:
             logits = hints["logits"][..., index] if hints else None
             known = labels.known[:height, :width]
             known = np.where(glass & (known != Known.POSITIVE), np.uint8(Known.NEGATIVE), known)
+            if logits is not None and self.scattered[index]:
+                absent = cv2.resize(logits.astype(np.float32), (width, height)) < _ABSENT_BELOW
+                known = np.where(absent & (known == Known.NOTHING), np.uint8(Known.NEGATIVE), known)
+                logits = None
             asks += _asks(known, labels.signal[:height, :width], logits)
         layers = [np.ascontiguousarray(rgb[:height, :width]), np.dstack(asks)]
         return [*layers, hints["features"]] if hints else layers

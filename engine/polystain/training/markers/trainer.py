@@ -32,7 +32,8 @@ from polystain_models.networks.convolution import Conv
 from polystain_models.networks.marker import MarkerDecoder
 from polystain_models.weights import load_part
 
-WEIGHTS = {"presence": 1.0, "density": 3.0, "doubt": 0.3, "features": 1.0}
+WEIGHTS = {"presence": 1.0, "scattered presence": 2.0, "density": 3.0, "doubt": 0.3, "features": 1.0}
+"""Scattered cells cover little of a crop, so their loss is small beside that of sheets."""
 _WARM_UP_STEPS = 50
 
 
@@ -83,9 +84,10 @@ class MarkerTrainer:
             markers = [decoder(features) for decoder in self.decoders]
             imitated = self._imitator(context)
         terms = {}
-        for name, maps, wanted in zip(recipe.stain_names, markers, to_asks(asks, self.device), strict=True):
+        for marker, maps, wanted in zip(recipe.markers, markers, to_asks(asks, self.device), strict=True):
+            name, weight = marker.name, WEIGHTS["scattered presence" if marker.scattered else "presence"]
             presence, density, doubt = (_parted(each.float()) for each in maps)
-            terms[f"{name}/presence"] = WEIGHTS["presence"] * presence_loss(presence, wanted)
+            terms[f"{name}/presence"] = weight * presence_loss(presence, wanted)
             terms[f"{name}/density"] = WEIGHTS["density"] * density_loss(density, wanted)
             terms[f"{name}/doubt"] = WEIGHTS["doubt"] * doubt_loss(doubt, presence, wanted)
         if hints:
