@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from collections import defaultdict
 
 import cv2
 import numpy as np
@@ -98,6 +99,16 @@ def test_the_stroma_between_other_patients_glands_is_clean():
     )
     figures = places.figures(counts)
     assert min(figures["sensitivity"], figures["specificity"]) > 0.88
+
+
+def test_cd3_stains_other_patients_lymphoid_tissue_and_not_their_blood():
+    recipe, shares = runpy.run_path(str(ROOT / "models/recipes/atlas_data.py")), defaultdict(list)
+    for tile in recipe["atlas_tiles"](reference("markers").parent):
+        if tile.split != "train" and (kind := tile.name.rpartition("-")[2]) in ("lymphoid", "blood"):
+            virtual = Stainer().examine_array(tile.rgb, ["CD3"], mpp=1.0)["CD3"].image
+            shares[kind].append(brown(virtual)[tissue_of(tile.rgb, 1.0)].mean())
+    assert np.mean(shares["lymphoid"]) > 0.3
+    assert np.mean(shares["blood"]) < 0.03
 
 
 def test_nuclei_of_positive_cells_stay_blue(examined, skin):
