@@ -80,7 +80,7 @@ def test_most_of_the_epidermis_is_brown_and_collagen_is_clean(examined, skin):
     assert stained[COLLAGEN.slices].mean() < 0.01
 
 
-@pytest.mark.xfail(strict=True, reason="atlas@4 misses flattened epidermis, and stains some small vessels")
+@pytest.mark.xfail(strict=True, reason="atlas@4 misses some basal cells, and stains some small vessels")
 def test_all_of_the_epidermis_is_brown_and_all_of_the_dermis_is_clean(examined):
     is_brown = rgb2hed(examined["panCK"].image)[..., 2] > 0.05
     assert min(stained_places(is_brown)[each.slices].mean() for each in EPIDERMIS) > 0.9
