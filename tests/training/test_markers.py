@@ -244,6 +244,15 @@ def test_a_run_with_a_teacher_resumes_to_the_same_bundle_and_stains_without_it(t
     assert result.report.confidence_basis == ("realism", "predicted_error", "input_qc")
 
 
+@pytest.mark.slow
+def test_examples_that_other_processes_made_give_the_same_bundle(tmp_path, skin, monkeypatch):
+    recipe = recipe_for(write_labelled(tmp_path / "data", skin), 3)
+    alone = train(recipe, tmp_path / "alone", device="cpu")
+    for module in ("markers.crops", "qc.training"):
+        monkeypatch.setattr(f"polystain.training.{module}.spare_cores", lambda device: 2)
+    assert train(recipe, tmp_path / "helped", device="cpu").sha256 == alone.sha256
+
+
 def test_a_marker_without_labels_is_refused_by_name(tmp_path, skin):
     with pytest.raises(PolystainError, match=r"invalid_dataset.*labels of CK"):
         train(recipe_for(write_labelled(tmp_path / "data", skin, marker="other")), tmp_path / "run")

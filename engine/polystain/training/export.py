@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -145,7 +146,10 @@ def _input_qc(
             steps = recipe.input_steps
             schedule = Schedule(steps, 4 * recipe.checkpoint_every, f"{steps} steps, seed {recipe.seed}")
             learner = trainer(network, recipe, pictures, device)
-            learn(learner, schedule, run / f"{name.lower()}-{steps}", partial(progress, f"training {name}"))
+            with closing(learner.batches):
+                learn(
+                    learner, schedule, run / f"{name.lower()}-{steps}", partial(progress, f"training {name}")
+                )
     discriminator = finished(discriminator.to(device), [], [])
     if not begun:  # painted stains run in floats, and their QC may as well
         measure_input(discriminator, gauge, pictures, recipe.seed)

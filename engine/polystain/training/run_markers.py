@@ -1,5 +1,6 @@
 """A run of marker stains: the teacher if there is one, and then the networks that stain."""
 
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def train_markers(
     if recipe.teacher:
         _teach(recipe.teacher, data, schedule, folder / TEACHER, device, progress)
     trainer = MarkerTrainer(data, device, base)
-    steps = learn(trainer, schedule, folder, partial(progress, "training"), partial(samples, trainer))
+    with closing(trainer.batches):
+        steps = learn(trainer, schedule, folder, partial(progress, "training"), partial(samples, trainer))
     encoder = trainer.finished(trainer.encoder)
 
     def stains(save: Save, progress: Progress) -> list[Stain]:
@@ -90,7 +92,8 @@ def _teach(
 ) -> None:
     trainer = TeacherTrainer(teacher.model, data, device)
     own = Schedule(teacher.steps, schedule.checkpoint_every, schedule.identity)
-    learn(trainer, own, folder, partial(progress, "training the teacher"))
+    with closing(trainer.batches):
+        learn(trainer, own, folder, partial(progress, "training the teacher"))
     trainer.write_hints(folder / "hints", partial(progress, "labelling"))
     data.teach(folder / "hints")
 

@@ -4,11 +4,14 @@ import math
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from polystain.positive import RGB_FROM_HED
+from polystain.training.ahead import Ahead, spare_cores
 from polystain.training.markers.data import MarkerData
 from polystain.training.markers.lessons import STRIDES_PX, Ask, Layers, Lesson
+from polystain.training.optimising import rank, seeded
 
 Rng = np.random.Generator
 
@@ -24,6 +27,14 @@ _DENSITY = -np.log(np.maximum(np.arange(256), 3) / 250)
 def crops(data: MarkerData, count: int, side_px: int, rng: Rng) -> Layers:
     """Each layer is (count, h, w, channels)."""
     return [np.stack(layer) for layer in zip(*(_crop(data, side_px, rng) for _ in range(count)), strict=True)]
+
+
+def batches(data: MarkerData, count: int, side_px: int, device: torch.device, *keys: int) -> Ahead:
+    """Each step's crops. Other `keys` give other ones."""
+    if processes := spare_cores(device):
+        data.read_all()
+    stream = 1 + rank(), *keys
+    return Ahead(lambda step: crops(data, count, side_px, seeded(data.recipe.seed, step, *stream)), processes)
 
 
 def _crop(data: MarkerData, side_px: int, rng: Rng) -> Layers:

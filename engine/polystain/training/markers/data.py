@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -62,6 +63,11 @@ class MarkerData:
             [replace(lesson, hints=hint_file(hints, folder, lesson)) for lesson in lessons]
             for folder, lessons in enumerate(self.train)
         ]
+
+    def read_all(self) -> None:
+        """Before processes are forked, or each would keep its own copy."""
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(Lesson.read, (each for lessons in self.train for each in lessons if each.kept)))
 
     def folder(self, rng: np.random.Generator) -> int:
         shares = np.array([each.share * bool(self._aims(i)) for i, each in enumerate(self.recipe.labelled)])

@@ -11,9 +11,6 @@ from torch import Tensor, nn
 
 from polystain_models.networks.convolution import Conv, Stem
 
-_NEXT = [2, 0, 3, 1]
-"""Channels come in fours, which turn as the pixels of a 2 × 2 square do. So a pixel shuffle turns with them."""
-
 
 def make_symmetric(network: nn.Module) -> None:
     with torch.no_grad():
@@ -35,14 +32,15 @@ def _weights(network: nn.Module) -> Iterator[tuple[Tensor, bool]]:
 
 
 def _symmetric(weight: Tensor, turns_inputs: bool) -> Tensor:
-    half = weight + _turned(_turned(weight, turns_inputs), turns_inputs)
-    return (half + _turned(half, turns_inputs)) / 4
+    half = weight + _turned(weight, turns_inputs, 2)
+    return (half + _turned(half, turns_inputs, 1)) / 4
 
 
-def _turned(weight: Tensor, turns_inputs: bool) -> Tensor:
-    weight = weight.unflatten(0, (-1, 4))[:, _NEXT].flatten(0, 1)
+def _turned(weight: Tensor, turns_inputs: bool, quarters: int) -> Tensor:
+    """Channels come in fours, which turn as the pixels of a 2 × 2 square do. So a pixel shuffle turns with them."""
+    weight = weight.unflatten(0, (-1, 2, 2)).rot90(-quarters, (1, 2)).flatten(0, 2)
     if weight.dim() == 1:
         return weight
     if turns_inputs:
-        weight = weight.unflatten(1, (-1, 4))[:, :, _NEXT].flatten(1, 2)
-    return weight.rot90(-1, (2, 3))
+        weight = weight.unflatten(1, (-1, 2, 2)).rot90(-quarters, (2, 3)).flatten(1, 3)
+    return weight.rot90(-quarters, (2, 3))

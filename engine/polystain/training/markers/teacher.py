@@ -4,10 +4,10 @@ It is too slow to stain with. `compact` learns from its labels and features what
 """
 
 import itertools
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -17,9 +17,9 @@ from torch.nn import functional as F
 from polystain.device import to_images
 from polystain.outputs.atomic import atomic
 from polystain.plan import Tick
-from polystain.training.markers.crops import crops
+from polystain.training.markers.crops import batches, crops
 from polystain.training.markers.data import MarkerData, hint_file
-from polystain.training.markers.lessons import HINT_PX
+from polystain.training.markers.lessons import HINT_PX, Lesson
 from polystain.training.markers.losses import presence_loss, to_asks
 from polystain.training.optimising import descend, mixed_precision, rank, seeded
 from polystain_models.errors import PolystainError
@@ -30,7 +30,7 @@ FEATURE_UNIT = 32
 
 _TOKEN_PX = 7
 """DINOv2 takes 14 px at a time, and the image is doubled so that this is about a nucleus."""
-_CROP_PX, _BATCH = 112, 16
+_CROP_PX = 112
 _CORE_PX, _MARGIN_PX = 128, 6
 _RATE, _HEAD_RATE, _RATE_PER_LAYER = 3e-5, 1e-3, 0.85
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -76,9 +76,11 @@ class TeacherTrainer:
             weights = list(layer.requires_grad_(True).parameters())
             groups.append({"params": weights, "peak": _RATE * _RATE_PER_LAYER**depth})
         self._optimiser = torch.optim.AdamW(groups, weight_decay=0.02, fused=True)
+        self._batch = data.recipe.batch // 2
+        self.batches = batches(data, self._batch, _CROP_PX, device, 2)
 
     def step(self, number: int, progress: float) -> dict[str, float]:
-        rgb, asks = crops(self._data, _BATCH, _CROP_PX, seeded(self._recipe.seed, number, 1 + rank(), 2))
+        rgb, asks = self.batches.take(number)
         with self._autocast:
             logits, _ = self.network(to_images(rgb, self._device))
         losses = [*map(presence_loss, logits.split(1, 1), to_asks(asks, self._device))]
@@ -105,17 +107,27 @@ class TeacherTrainer:
             for folder, lessons in enumerate(self._data.train)
             for lesson in lessons
         ]
-        waiting = [(file, lesson) for file, lesson in files[rank() :: team] if not file.exists()]
-        axes = self._main_axes() if waiting else None
-        for done, (file, lesson) in enumerate(waiting):
-            tick(done / len(waiting))
+        # Groups are formed whatever is there already, so that a resumed run rounds as an unbroken one does.
+        groups = [group for group in self._groups(files[rank() :: team]) if not all(map(Path.exists, group))]
+        axes = self._main_axes() if groups else None
+        for done, group in enumerate(groups):
+            tick(done / len(groups))
             assert axes is not None
-            logits, features = self.look(lesson.read()[0], *axes)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with atomic(file) as temporary, temporary.open("wb") as stream:
-                np.savez(stream, logits=logits, features=features)
+            found = self.look(np.stack([lesson.read()[0] for lesson in group.values()]), *axes)
+            for file, logits, features in zip(group, *found, strict=True):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with atomic(file) as temporary, temporary.open("wb") as stream:
+                    np.savez(stream, logits=logits, features=features)
         if distributed.is_initialized():
             distributed.barrier()
+
+    def _groups(self, files: list[tuple[Path, Lesson]]) -> list[dict[Path, Lesson]]:
+        """Patches of one size, at most a batch of them."""
+        alike = defaultdict(list)
+        for file, lesson in files:
+            alike[lesson.read()[0].shape].append((file, lesson))
+        count = self._batch
+        return [dict(each[i : i + count]) for each in alike.values() for i in range(0, len(each), count)]
 
     def _main_axes(self) -> tuple[Tensor, Tensor]:
         """The features' mean, and the directions in which they vary most, half whitened."""
@@ -123,7 +135,7 @@ class TeacherTrainer:
         for _ in range(min(24, self._recipe.steps)):
             with self._autocast:
                 _, features = self.network(
-                    to_images(crops(self._data, _BATCH, _CROP_PX, rng)[0], self._device)
+                    to_images(crops(self._data, self._batch, _CROP_PX, rng)[0], self._device)
                 )
             found.append(features.movedim(1, -1).flatten(0, 2))
         sample = torch.cat(found)
@@ -133,27 +145,25 @@ class TeacherTrainer:
     def look(
         self, rgb: NDArray[np.uint8], mean: Tensor, axes: Tensor
     ) -> tuple[NDArray[np.float16], NDArray[np.uint8]]:
-        """Window by window, each about as large as the crops that it learned from."""
-        height, width = rgb.shape[:2]
-        padded = cv2.copyMakeBorder(
-            rgb, _MARGIN_PX, 3 * _MARGIN_PX + 2, _MARGIN_PX, 3 * _MARGIN_PX + 2, cv2.BORDER_REFLECT
-        )
-        maps = torch.zeros(len(self._recipe.markers) + FEATURES, height // 2, width // 2)
+        """`rgb` is (N, H, W, 3). Window by window, each about as large as the crops that it learned from."""
+        count, height, width, _ = rgb.shape
+        edges = _MARGIN_PX, 3 * _MARGIN_PX + 2
+        padded = to_images(np.pad(rgb, ((0, 0), edges, edges, (0, 0)), "symmetric"), self._device)
+        maps = padded.new_zeros(count, len(self._recipe.markers) + FEATURES, height // 2, width // 2)
         for (top, bottom), (left, right) in itertools.product(_spans(height), _spans(width)):
             rows, columns = (-(-(side + 2 * _MARGIN_PX) // 14) * 14 for side in (bottom - top, right - left))
-            window = np.array(padded[None, top : top + rows, left : left + columns], np.uint8)
             with self._autocast:
-                logits, features = self.network(to_images(window, self._device))
+                logits, features = self.network(padded[..., top : top + rows, left : left + columns])
             reduced = ((features.movedim(1, -1) - mean) @ axes).movedim(-1, 1)
-            both = torch.cat([logits, F.interpolate(reduced, logits.shape[2:], mode="bilinear")], 1)[0]
-            core = both[:, _MARGIN_PX // 2 :, _MARGIN_PX // 2 :][
-                :, : (bottom - top) // 2, : (right - left) // 2
+            both = torch.cat([logits, F.interpolate(reduced, logits.shape[2:], mode="bilinear")], 1)
+            core = both[..., _MARGIN_PX // 2 :, _MARGIN_PX // 2 :]
+            maps[..., top // 2 : bottom // 2, left // 2 : right // 2] = core[
+                ..., : (bottom - top) // 2, : (right - left) // 2
             ]
-            maps[:, top // 2 : bottom // 2, left // 2 : right // 2] = core
-        features = F.avg_pool2d(maps[-FEATURES:], HINT_PX // 2).mul(FEATURE_UNIT).add(128.5).clamp(0, 255)
-        return maps[:-FEATURES].movedim(0, -1).half().numpy(), features.movedim(
-            0, -1
-        ).byte().contiguous().numpy()
+        features = F.avg_pool2d(maps[:, -FEATURES:], HINT_PX // 2).mul(FEATURE_UNIT).add(128.5).clamp(0, 255)
+        found = maps[:, :-FEATURES].half(), features.byte()
+        logits_found, features_found = (each.movedim(1, -1).contiguous().cpu().numpy() for each in found)
+        return logits_found, features_found
 
 
 def _spans(length_px: int) -> list[tuple[int, int]]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from polystain.device import to_images
-from polystain.training.markers.crops import crops
+from polystain.training.markers.crops import batches
 from polystain.training.markers.data import MarkerData
 from polystain.training.markers.losses import density_loss, doubt_loss, presence_loss, to_asks
 from polystain.training.markers.symmetry import keep_symmetric, make_symmetric
@@ -20,7 +20,6 @@ from polystain.training.optimising import (
     finished,
     make_optimiser,
     mixed_precision,
-    rank,
     seeded,
 )
 from polystain.training.palette import Palette
@@ -60,6 +59,7 @@ class MarkerTrainer:
         self._weights: list[Tensor] = list(self._networks.parameters())
         self._averages = [weight.detach().clone() for weight in self._weights]
         self._optimiser = make_optimiser(self._networks.parameters(), data.recipe, device)
+        self.batches = batches(data, data.recipe.batch, data.recipe.tile_px, device)
 
     def _start_from(self, base: Bundle) -> None:
         known = [base.manifest.stain_called(name) for name in self.recipe.stain_names]
@@ -76,8 +76,7 @@ class MarkerTrainer:
 
     def step(self, number: int, progress: float) -> dict[str, float]:
         recipe = self.recipe
-        rng = seeded(recipe.seed, number, 1 + rank())
-        rgb, asks, *hints = crops(self.data, recipe.batch, recipe.tile_px, rng)
+        rgb, asks, *hints = self.batches.take(number)
         images = _joined(to_images(rgb, self.device))
         with self._autocast:
             _, context, features = self.encoder.levels(images)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from polystain.device import fastest_dtype, to_images
+from polystain.training.ahead import Ahead, spare_cores
 from polystain.training.colour import recolour
 from polystain.training.muon import Muon
 from polystain.training.optimising import mixed_precision, seeded
@@ -35,12 +36,21 @@ class _Trainer:
         self._network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self._recipe, self._pictures, self._device = recipe, pictures, device
         self._optimiser = Muon(network.parameters(), LEARNING_RATE, (0.9, 0.99), fastest_dtype(device))
+        self.batches = Ahead(
+            lambda step: [each.numpy() for each in self._examples(seeded(recipe.seed, step, 0, 1))],
+            spare_cores(device),
+        )
 
-    def _loss(self, rng: np.random.Generator) -> Tensor:
+    def _examples(self, rng: np.random.Generator) -> list[Tensor]:
+        """Images, and their labels."""
+        raise NotImplementedError
+
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
     def step(self, number: int, progress: float) -> dict[str, float]:
-        loss = self._loss(seeded(self._recipe.seed, number, 0, 1))
+        images, labels = (torch.from_numpy(each).to(self._device) for each in self.batches.take(number))
+        loss = self._loss(images.contiguous(memory_format=torch.channels_last), labels)
         loss.backward()
         self._optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 1.5 * (1 - progress))
         self._optimiser.step()
@@ -58,11 +68,12 @@ class _Trainer:
 class InputTrainer(_Trainer):
     _network: Discriminator
 
-    def _loss(self, rng: np.random.Generator) -> Tensor:
+    def _examples(self, rng: np.random.Generator) -> list[Tensor]:
         kinds = (*BATCH, str(rng.choice(["drawing", "other_dyes", "counterstain"])))
         examples = [example(kind, self._pictures, rng) for kind in kinds]
-        images, labels = (torch.stack(each).to(self._device) for each in zip(*examples, strict=True))
-        images = images.contiguous(memory_format=torch.channels_last)
+        return [torch.stack(each) for each in zip(*examples, strict=True)]
+
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         with mixed_precision(self._recipe, self._device):
             if not isinstance(self._network, InputDiscriminator):
                 return _realism_loss(self._network.cells(images).float(), labels)
@@ -75,7 +86,7 @@ class InputTrainer(_Trainer):
 class ScaleTrainer(_Trainer):
     _network: ScaleGauge
 
-    def _loss(self, rng: np.random.Generator) -> Tensor:
+    def _examples(self, rng: np.random.Generator) -> list[Tensor]:
         # Each patch comes at every scale, so that only size can tell them apart.
         sources = [self._pictures.he.draw(rng) for _ in range(24)]
         rgb = [_halved(source, scale, rng) for source in sources for scale in SCALES]
@@ -85,12 +96,13 @@ class ScaleTrainer(_Trainer):
         ).clamp(-1, 1)
         # Out of focus, cells must not seem larger.
         softened = [soften(each, rng.uniform(0.4, 1.6)) if rng.random() < 0.2 else each for each in images]
-        images = torch.stack([rescan(image, 0.7, rng) for image in softened]).to(self._device)
+        images = torch.stack([rescan(image, 0.7, rng) for image in softened])
+        return [images, torch.arange(len(images)) % len(SCALES)]
+
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         with mixed_precision(self._recipe, self._device):
-            logits = self._network.of_halved(images.contiguous(memory_format=torch.channels_last)).float()
-        return F.cross_entropy(
-            logits.mean((2, 3)), torch.arange(len(logits), device=self._device) % len(SCALES)
-        )
+            logits = self._network.of_halved(images).float()
+        return F.cross_entropy(logits.mean((2, 3)), labels)
 
 
 def _halved(source: Source, scale: float, rng: np.random.Generator) -> NDArray[np.uint8]:
