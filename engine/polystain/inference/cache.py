@@ -10,6 +10,7 @@ import torch
 from polystain_models.manifest import Part
 from polystain_models.networks.base import Network
 from polystain_models.networks.integers import in_integers
+from polystain_models.networks.winograd import with_fewer_products
 from polystain_models.weights import load_part
 
 
@@ -36,6 +37,8 @@ def _load(folder: Path, part: Part, device: torch.device, dtype: torch.dtype) ->
     network = load_part(folder, part).requires_grad_(False)
     if dtype == torch.uint8:
         return in_integers(network)
+    if device.type == "cpu" and dtype == torch.float32:
+        network = with_fewer_products(network)
     return network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
