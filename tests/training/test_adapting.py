@@ -29,9 +29,10 @@ from tests.training.made import epithelium, masked, write_labelled
 
 
 def rim(he):
-    """A made-up marker that no colour gives away: the tissue within 45 µm of open glass."""
-    glass = cv2.morphologyEx((he.min(2) > 225).view(np.uint8), cv2.MORPH_OPEN, np.ones((15, 15)))
-    return (cv2.distanceTransform(1 - glass, cv2.DIST_L2, 5) < 45) & (cv2.blur(he[..., 1], (5, 5)) < 215)
+    """A made-up marker that no colour gives away: the tissue with much glass around it. A rule that turned on the
+    exact width of a gap could not be learned from crops that are scaled at random."""
+    glass = cv2.GaussianBlur((he.min(2) > 225).astype(np.float32), (0, 0), 25)
+    return (glass > 0.12) & (cv2.blur(he[..., 1], (5, 5)) < 215)
 
 
 def fine_tuned(folder, skin, label, steps=1):
