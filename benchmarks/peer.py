@@ -23,7 +23,7 @@ from polystain_models.networks.marker import MarkerMaps
 from polystain_models.weights import load_part
 
 CELL = 16
-INPUT = "~HE"  # MONAI sorts the outputs by name, and needs a full-size one first
+MAP = "~"  # MONAI sorts the outputs by name, and needs all the full-size ones first
 BATCH = {"cpu": 2, "cuda": 16}
 
 
@@ -44,13 +44,13 @@ def stain(bundle: Bundle, slide: Path, names: list[str], out: Path, device: str 
         return (discriminator.cells(images).float().clamp(-1, 1).amin(1, keepdim=True) + 1) / 2
 
     def predict(images):
-        features, outputs = encoder(images), {f"{INPUT}-realism": realism(he_discriminator, images)}
+        features, outputs = encoder(images), {f"{MAP}INPUT": realism(he_discriminator, images)}
         for name, (decoder, discriminator) in networks.items():
             made = decoder(features)
             if isinstance(made, MarkerMaps):
                 made = to_images(dab.compose(as_rgb(images), made, decoder.nuclear), images.device)
             outputs[name] = made.float().clamp(-1, 1)
-            outputs[f"{name}-realism"] = realism(discriminator, outputs[name])
+            outputs[MAP + name] = realism(discriminator, outputs[name])
         return outputs
 
     rgb = _read(slide, manifest.mpp)
@@ -65,7 +65,7 @@ def stain(bundle: Bundle, slide: Path, names: list[str], out: Path, device: str 
         ]
     )
     results = {each.name: np.full(padded.shape, each.glass_rgb, np.uint8) for each in stains}
-    results |= {f"{name}-realism": np.zeros((*tissue.shape, 1), np.uint8) for name in (*networks, INPUT)}
+    results |= {MAP + name: np.zeros((*tissue.shape, 1), np.uint8) for name in (*networks, "INPUT")}
     hamming = torch.hamming_window(window, periodic=False)
     count, labels, boxes, _ = cv2.connectedComponentsWithStats(wanted.astype(np.uint8))
     for label in range(1, count):  # one call per piece of tissue
@@ -107,7 +107,7 @@ def stain(bundle: Bundle, slide: Path, names: list[str], out: Path, device: str 
         inside = pixels[margin // step :, margin // step :][: -(-height // step), : -(-width // step)]
         coding = {"compression": "jpeg", "Q": JPEG_QUALITY} if step == 1 else {"compression": "deflate"}
         pyvips.Image.new_from_array(inside).tiffsave(
-            str(out / f"VIRTUAL-{name}.tif"),
+            str(out / (f"VIRTUAL-{name}.tif" if step == 1 else f"{name[1:]}-realism.tif")),
             tile=True,
             tile_width=256,
             tile_height=256,

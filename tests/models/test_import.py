@@ -85,7 +85,8 @@ def test_imported_generator_gives_the_originals_output(tmp_path, variant, spectr
 
 def test_old_file_format_wrapper_prefix_and_any_file_name_are_accepted(tmp_path):
     original = as_if_trained(published.generator(blocks=2))
-    path = save(nn.DataParallel(original), tmp_path / "her2.pth", _use_new_zipfile_serialization=False)
+    wrapped = nn.DataParallel(original).cpu()  # it moves the network to a GPU, if there is one
+    path = save(wrapped, tmp_path / "her2.pth", _use_new_zipfile_serialization=False)
     close(stained(convert(path)), original(IMAGE))
 
 

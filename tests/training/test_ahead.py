@@ -25,7 +25,10 @@ def test_a_bad_patch_is_named_as_it_is_without_other_processes():
     def make(step):
         raise PolystainError("invalid_dataset", "a.png is too small")
 
-    with closing(Ahead(make, 1)) as ahead, pytest.raises(PolystainError, match=r"^invalid_dataset: a\.png is too small$"):
+    with (
+        closing(Ahead(make, 1)) as ahead,
+        pytest.raises(PolystainError, match=r"^invalid_dataset: a\.png is too small$"),
+    ):
         ahead.take(0)
 
 

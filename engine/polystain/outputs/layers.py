@@ -49,8 +49,9 @@ class Layer(Record):
         return np.tile(np.array(self.background, np.uint8), (size.height, size.width, 1))
 
     def is_blank(self, pixels: NDArray[np.uint8]) -> bool:
-        row = self.blank(Size(pixels.shape[1], 1))
-        return bool((pixels[:1] == row).all() and (pixels == row).all())
+        """Most are told by their first row, as bytes: each step of NumPy's lets another thread take the interpreter."""
+        row = bytes(self.background) * pixels.shape[1]
+        return pixels[0].tobytes() == row and bool((pixels == pixels[0]).all())
 
     def encode(self, pixels: NDArray[np.uint8]) -> bytes:
         """A whole tile, as a stream that stands alone: JPEG, or zlib if lossless."""

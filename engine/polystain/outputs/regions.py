@@ -1,6 +1,5 @@
 """Outlines as GeoJSON, in the form that QuPath imports."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import to_json
 
 from polystain.outputs.atomic import atomic
 
@@ -28,16 +28,16 @@ class Outline:
 
 def write_geojson(path: Path, outlines: Iterable[Outline]) -> None:
     # One at a time: many lists of points at once would set off Python's slowest garbage collection.
-    features = (json.dumps(_feature(each), allow_nan=False, separators=(",", ":")) for each in outlines)
+    features = b",".join(to_json(_feature(each)) for each in outlines)
     with atomic(path) as temporary:
-        temporary.write_text(f'{{"type":"FeatureCollection","features":[{",".join(features)}]}}')
+        temporary.write_bytes(b'{"type":"FeatureCollection","features":[%b]}' % features)
 
 
 def _feature(outline: Outline) -> dict[str, Any]:
-    rings = [np.vstack([ring, ring[:1]]).round(1).tolist() for ring in outline.rings]
+    rings = [ring.round(1).tolist() for ring in outline.rings]
     return {
         "type": "Feature",
-        "geometry": {"type": "Polygon", "coordinates": rings},
+        "geometry": {"type": "Polygon", "coordinates": [[*ring, ring[0]] for ring in rings]},
         "properties": {
             "objectType": "annotation",
             "classification": {

@@ -46,11 +46,15 @@ class Ahead(Dataset[Examples | PolystainError]):
             threads = cv2.getNumThreads()
             cv2.setNumThreads(0)  # a forked process would wait for threads that it doesn't have
             steps = itertools.count(step)
-            self._coming = iter(
-                DataLoader(
-                    self, None, sampler=steps, num_workers=self._processes, multiprocessing_context="fork"
-                )
+            loader = DataLoader(
+                self,
+                batch_size=None,
+                sampler=steps,
+                num_workers=self._processes,
+                multiprocessing_context="fork",
+                pin_memory=torch.cuda.is_available(),
             )
+            self._coming = iter(loader)
             cv2.setNumThreads(threads)
         self._next = step + 1
         made = next(self._coming)

@@ -179,6 +179,6 @@ def _pretrained(model: str) -> Any:
             "invalid_recipe", "teacher: it needs the extra of that name, as in pip install '.[teacher]'"
         ) from None
     try:
-        return Dinov2Model.from_pretrained(model)
+        return Dinov2Model.from_pretrained(model, dtype=torch.float32)
     except OSError as error:
         raise PolystainError("invalid_recipe", f"teacher.model: {model} can't be loaded: {error}") from error
