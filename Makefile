@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# onnxruntime and scikit-image, which the tests need, have no builds for a later Python than .python-version's.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
 DEMO_SLIDE := .cache/CMU-1-Small-Region.svs
@@ -24,11 +25,10 @@ test-browser: $(VENV)/installed-dev $(DEMO_SLIDE)
 test-stack: $(VENV)/installed-dev $(DEMO_SLIDE)
 	$(BIN)/pytest -m stack
 
-# timm needs torchvision, which doesn't import beside the pinned torch, so it has an environment of its own.
-test-metrics: $(DEMO_SLIDE)
-	$(PYTHON) -m venv .venv-metrics
-	.venv-metrics/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 hypothesis pytest scikit-image --editable '.[metrics,dicom]'
-	.venv-metrics/bin/pytest tests/evaluation -m slow
+# timm lies outside the environment, or every evaluation in the other tests would download and run its networks.
+test-metrics: $(VENV)/installed-dev $(DEMO_SLIDE)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps --upgrade --target .cache/metrics timm torchvision
+	PYTHONPATH=.cache/metrics $(BIN)/pytest tests/evaluation -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

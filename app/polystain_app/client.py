@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
@@ -24,7 +24,6 @@ from polystain_models.manifest import same_name
 from polystain_service.jobs.request import JobRequest
 from polystain_service.store.storage import sha256_of
 
-T = TypeVar("T")
 Progress = Callable[[str, float], None]
 
 PASSING = (
@@ -215,7 +214,7 @@ class Client:
             detail = f"no answer from {self._url} ({error}); check --url, then run this again to go on"
             raise PolystainError("service_unreachable", detail) from error
 
-    def _retrying(self, attempt: Callable[[], T]) -> T:
+    def _retrying[T](self, attempt: Callable[[], T]) -> T:
         def may_pass(error: BaseException) -> bool:
             return isinstance(error, PolystainError) and error.code in PASSING and self._has_answered
 

@@ -1,7 +1,7 @@
 """What the HTTP API returns. The gateway makes these records, and the client reads them."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -11,14 +11,12 @@ from polystain.slides.info import SlideInfo
 from polystain_models.manifest import StainKind
 from polystain_models.schema import Written
 
-T = TypeVar("T")
-
 Time = Annotated[
     datetime, BeforeValidator(lambda at: datetime.fromtimestamp(at, UTC) if isinstance(at, float) else at)
 ]
 
 
-class Page(Written, Generic[T]):
+class Page[T](Written):
     data: list[T]
     """This page's items."""
     next_cursor: str | None = None

@@ -9,7 +9,6 @@ from functools import partial
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
 
 from polystain import outlines
 from polystain.concluding import conclude
@@ -35,8 +34,6 @@ from polystain.trust.tally import Tally
 PREVIEW_FILE = "VIRTUAL-preview.png"
 REGIONS_FILE = "VIRTUAL-doubtful.geojson"
 WRITING_THREADS = 4
-
-Item = TypeVar("Item")
 
 
 def assemble(
@@ -151,7 +148,7 @@ def _provenance(plan: Plan, output: Output, qc: QcReport, stain: StainReport | N
     return facts | {"qc": qc.verdict, "slide": plan.slide.fingerprint or "", "software": version("polystain")}
 
 
-def _noted(items: Sequence[Item], note: Tick) -> Iterator[Item]:
+def _noted[Item](items: Sequence[Item], note: Tick) -> Iterator[Item]:
     for index, item in enumerate(items):
         note(index / len(items))
         yield item

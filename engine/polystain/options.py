@@ -56,7 +56,7 @@ class StainOptions(Record):
         fields = self.model_dump(mode="json", include=set(StainOptions.model_fields) - set(_NAMES_A_PATIENT))
         return fields | {"dicom_patient_given": self.names_a_patient}
 
-    def check_slide(self, slide: "SlideInfo") -> None:
+    def check_slide(self, slide: SlideInfo) -> None:
         """All that the slide's header can show to be wrong with these options."""
         slide = slide.in_scene(self.scene)
         slide.require_mpp(self.mpp)

@@ -136,11 +136,11 @@ class Report(Written):
     """What each step took."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Report | None":
+    def read(cls, folder: Path) -> Report | None:
         """None if the folder holds no report of ours."""
         try:
             return cls.model_validate_json((folder / REPORT_FILE).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
 
     @property

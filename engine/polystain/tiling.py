@@ -19,7 +19,7 @@ class Tiling(Record):
     shared: bool
 
     @classmethod
-    def choose(cls, manifest: Manifest, options: StainOptions) -> "Tiling":
+    def choose(cls, manifest: Manifest, options: StainOptions) -> Tiling:
         """The stride is rounded down to the network's lattice, so the overlap is never less than was asked."""
         steps = math.floor(manifest.window_px * (1 - options.overlap) / manifest.lattice_px + 1e-9)
         return cls(

@@ -20,7 +20,7 @@ class Bundle:
     """Of manifest.json, which holds the hash of every weights file: it identifies the whole model."""
 
     @classmethod
-    def open(cls, folder: Path) -> "Bundle":
+    def open(cls, folder: Path) -> Bundle:
         """Read the manifest. No weights file is touched until its network is needed."""
         try:
             content = (folder / MANIFEST_FILE).read_bytes()

@@ -30,7 +30,7 @@ def changes() -> list[Change]:
     path = models_dir() / CHANGES_FILE
     try:  # a last line without its end is still being written
         return [Change.model_validate_json(line) for line in path.read_bytes().split(b"\n")[:-1]]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     except (OSError, ValueError) as error:
         raise MachineFault(

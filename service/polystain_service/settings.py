@@ -75,7 +75,7 @@ class Settings(BaseSettings):
         return part_px
 
     @classmethod
-    def load(cls, data_dir: Path | None = None) -> "Settings":
+    def load(cls, data_dir: Path | None = None) -> Settings:
         try:
             return cls(data_dir=data_dir) if data_dir else cls()
         except ValidationError as error:

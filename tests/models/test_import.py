@@ -83,10 +83,19 @@ def test_imported_generator_gives_the_originals_output(tmp_path, variant, spectr
     assert bundle.manifest.stains[0].discriminator is None
 
 
-def test_old_file_format_wrapper_prefix_and_any_file_name_are_accepted(tmp_path):
+def test_wrapper_prefix_and_any_file_name_are_accepted(tmp_path):
     original = as_if_trained(published.generator(blocks=2))
     wrapped = nn.DataParallel(original).cpu()  # it moves the network to a GPU, if there is one
-    path = save(wrapped, tmp_path / "her2.pth", _use_new_zipfile_serialization=False)
+    path = save(wrapped, tmp_path / "her2.pth")
+    close(stained(convert(path)), original(IMAGE))
+
+
+def test_the_old_file_format_is_refused_until_it_is_saved_again(tmp_path):
+    original = as_if_trained(published.generator(blocks=2))
+    path = save(original, tmp_path / "her2.pth", _use_new_zipfile_serialization=False)
+    with pytest.raises(PolystainError, match=r"unsupported_checkpoint.*before PyTorch 1\.6.*save it again"):
+        convert(path)
+    torch.save(torch.load(path, weights_only=False), path)
     close(stained(convert(path)), original(IMAGE))
 
 

@@ -49,7 +49,7 @@ def holds(now, then):
     if isinstance(then, dict):
         return all(key.endswith("url") or holds(now[key], value) for key, value in then.items())
     if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
+        return len(now) == len(then) and all(map(holds, now, then, strict=True))
     return now == then
 
 

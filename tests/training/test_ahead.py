@@ -16,7 +16,7 @@ def test_examples_come_for_the_step_that_is_asked_for_and_the_processes_end():
     before = set(multiprocessing.active_children())
     with closing(Ahead(make, 2)) as ahead:
         for step in (5, 6, 7, 8, 2, 3):
-            assert all(map(np.array_equal, ahead.take(step), make(step)))
+            assert all(map(np.array_equal, ahead.take(step), make(step), strict=True))
         assert len(set(multiprocessing.active_children()) - before) == 2
     assert set(multiprocessing.active_children()) == before
 

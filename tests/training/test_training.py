@@ -188,7 +188,7 @@ def test_two_processes_under_torchrun_hold_the_same_weights_from_different_tiles
     subprocess.run(command, check=True, timeout=300, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     (first_losses, first), (second_losses, second) = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     assert first_losses != second_losses
-    assert all(map(torch.equal, first, second))
+    assert all(map(torch.equal, first, second, strict=True))
     assert Stainer(tmp_path / "run" / "bundle").bundle.manifest.trained
 
 

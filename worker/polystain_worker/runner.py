@@ -184,7 +184,7 @@ class Runner:
 
         task.commit(self._backends, change)
 
-    def _stainer(self, task: Assignment) -> "Stainer":
+    def _stainer(self, task: Assignment) -> Stainer:
         """Cheap to make: the networks stay warm in the engine's own cache."""
         from polystain.stainer import Stainer
 

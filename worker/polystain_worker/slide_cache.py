@@ -32,7 +32,7 @@ class _Entry:
     path: Path | None = None
     used: float = 0.0
     users: int = 0
-    opened: dict[tuple[float | None, int | None], "Slide"] = field(default_factory=dict)
+    opened: dict[tuple[float | None, int | None], Slide] = field(default_factory=dict)
     """By µm/px and scene."""
     opening: threading.Lock = field(default_factory=threading.Lock)
 
@@ -49,7 +49,7 @@ class SlideCache:
         self._lock = threading.Lock()
 
     @contextmanager
-    def open(self, job: JobRecord, pulse: Pulse) -> Iterator["Slide"]:
+    def open(self, job: JobRecord, pulse: Pulse) -> Iterator[Slide]:
         """The job's slide, at the job's µm/px and scene. Tasks that run side by side share it."""
         assert job.slide_id
         with self._lock:

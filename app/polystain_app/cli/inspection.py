@@ -61,7 +61,7 @@ def inspect(
         print("".join(filter(str.isprintable, f"{name:<12} {value}")))
 
 
-def _result(report: "Report") -> str:
+def _result(report: Report) -> str:
     slide, made = report.slide, "A virtual result, not for diagnosis"
     if report.software and report.created_at:
         made += f", made on {report.created_at:%Y-%m-%d at %H:%M} UTC by Polystain {report.software.version}"

@@ -103,7 +103,7 @@ def show_project(
 
 
 @contextmanager
-def _database(data: Path | None, may_be_new: bool = False) -> Iterator[tuple["Transaction", "Settings"]]:
+def _database(data: Path | None, may_be_new: bool = False) -> Iterator[tuple[Transaction, Settings]]:
     from polystain_service.settings import Settings
     from polystain_service.store.database import Database
 
@@ -120,7 +120,7 @@ def _database(data: Path | None, may_be_new: bool = False) -> Iterator[tuple["Tr
         yield tx, settings
 
 
-def _set_up(tx: "Transaction", settings: "Settings", name: str, source_allow: str | None) -> dict[str, Any]:
+def _set_up(tx: Transaction, settings: Settings, name: str, source_allow: str | None) -> dict[str, Any]:
     from polystain_service.accounts import projects
     from polystain_service.outbound.source_policy import SourcePolicy
 

@@ -159,7 +159,7 @@ def init(
     _show(untrained_bundle(out, name or f"untrained-{arch}", arch.lower(), _split(stains), mpp), as_json)
 
 
-def _is_default(bundle: "Bundle") -> bool:
+def _is_default(bundle: Bundle) -> bool:
     from polystain_models import catalog
 
     try:
@@ -172,14 +172,14 @@ def _split(names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
-def _show(bundle: "Bundle", as_json: bool) -> None:
+def _show(bundle: Bundle, as_json: bool) -> None:
     if as_json:
         print_json(_summary(bundle))
     else:
         print(f"{_line(bundle)}\nin {bundle.folder}")
 
 
-def _line(bundle: "Bundle") -> str:
+def _line(bundle: Bundle) -> str:
     from polystain_models.catalog import label
 
     manifest = bundle.manifest
@@ -188,7 +188,7 @@ def _line(bundle: "Bundle") -> str:
     return f"{label(manifest):<24} {manifest.architecture:<8} {manifest.mpp:>6g} µm/px  {stains}{state}"
 
 
-def _summary(bundle: "Bundle") -> dict[str, Any]:
+def _summary(bundle: Bundle) -> dict[str, Any]:
     manifest = bundle.manifest
     return {
         **manifest.model_dump(include={"name", "version", "architecture", "trained", "mpp"}),

@@ -98,7 +98,7 @@ def create(
         print(f"Raters open {link}")
 
 
-def _bundles(models: list[str]) -> dict[str, "Bundle"]:
+def _bundles(models: list[str]) -> dict[str, Bundle]:
     """By their names in the summary. Two runs of one recipe share a name and a version, so the hash tells."""
     from polystain_models import catalog
 
@@ -108,7 +108,7 @@ def _bundles(models: list[str]) -> dict[str, "Bundle"]:
     return {f"{b.manifest.name}@{b.manifest.version} ({sha256[:8]})": b for sha256, b in bundles.items()}
 
 
-def _staining(bundle: "Bundle", stain: str, mpp: float, device: str) -> "Staining":
+def _staining(bundle: Bundle, stain: str, mpp: float, device: str) -> Staining:
     from polystain import Stainer
 
     stainer = Stainer(bundle.folder, device)

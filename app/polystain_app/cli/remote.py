@@ -184,7 +184,7 @@ def delete(job_id: JobId, url: Url = LOCAL_URL, key: Key = "", as_json: JsonFlag
 
 
 @contextmanager
-def _client(url: str, key: str) -> Iterator["Client"]:
+def _client(url: str, key: str) -> Iterator[Client]:
     from polystain_app.client import Client
 
     if not key.strip():
@@ -193,7 +193,7 @@ def _client(url: str, key: str) -> Iterator["Client"]:
         yield client
 
 
-def _collect(client: "Client", job: "Job", out: Path | None) -> None:
+def _collect(client: Client, job: Job, out: Path | None) -> None:
     """Download what an ended job has, a rejected slide's QC map included; then raise if it did not succeed."""
     if out and job.report:
         client.download(job, out)
@@ -207,14 +207,14 @@ def _pairs(given: list[str] | None) -> dict[str, str]:
     return dict(each.split("=", 1) for each in given or ())
 
 
-def _show(job: "Job", out: Path | None, as_json: bool) -> None:
+def _show(job: Job, out: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(job.model_dump(mode="json"))
         return
     print(_describe(job, out))
 
 
-def _describe(job: "Job", out: Path | None) -> str:
+def _describe(job: Job, out: Path | None) -> str:
     lines = [f"{job.id} {job.status}"]
     if job.status == "running":
         lines[0] += f", {job.stage}, {job.progress:.0%}"

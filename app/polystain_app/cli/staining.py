@@ -61,12 +61,12 @@ def run(
     names = [stain.name for stain in bundle.manifest.select(options.stains)]
 
     @cache
-    def stainer() -> "Stainer":  # torch takes seconds to load, which a refusal or a rerun is spared
+    def stainer() -> Stainer:  # torch takes seconds to load, which a refusal or a rerun is spared
         from polystain import Stainer
 
         return Stainer(bundle.folder, device)
 
-    def make(entry: "Entry", folder: Path) -> "Report":
+    def make(entry: Entry, folder: Path) -> Report:
         with progress_bar() as progress:
             return stainer().stain(
                 entry.slide, out=folder, progress=progress, with_he=he, **dict(entry.options)
@@ -92,7 +92,7 @@ def run(
         print(summary(report), f"Results are in {out}{', from an earlier run' * bool(earlier)}", sep="\n")
 
 
-def end_with_errors(outcomes: Sequence["Outcome"]) -> None:
+def end_with_errors(outcomes: Sequence[Outcome]) -> None:
     refused = [(each.entry.slide, each.error) for each in outcomes if each.error]
     for slide, error in refused:
         print_error(PolystainError(error.code, f"{slide}: {error.detail}"))
@@ -100,7 +100,7 @@ def end_with_errors(outcomes: Sequence["Outcome"]) -> None:
         raise typer.Exit(1)
 
 
-def summary(report: "Report") -> str:
+def summary(report: Report) -> str:
     lines = [f"Input QC: {report.qc.verdict}, on {report.qc.tissue_mm2:.1f} mm² of tissue"]
     lines += [f"  {reason}" for reason in report.qc.reasons]
     if not report.model.trained:
@@ -116,7 +116,7 @@ def summary(report: "Report") -> str:
     return "\n".join(lines)
 
 
-def _as_json(outcome: "Outcome", out: Path) -> dict[str, Any]:
+def _as_json(outcome: Outcome, out: Path) -> dict[str, Any]:
     found: dict[str, Any] = {"folder": out / outcome.entry.id, "slide": outcome.entry.slide}
     if outcome.error or not outcome.report:
         return found | {

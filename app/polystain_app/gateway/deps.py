@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import anyio
 from fastapi import Depends, Header, Query, Request
@@ -23,8 +23,6 @@ from polystain_service import logs
 from polystain_service.accounts import links, projects
 from polystain_service.accounts.projects import Caller
 from polystain_service.store.backends import Backends
-
-T = TypeVar("T")
 
 MOST_UPLOADS, MOST_DOWNLOADS, STORED_AT_ONCE = 128, 64, 8
 
@@ -43,7 +41,7 @@ class Gateway:
     _storing: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(STORED_AT_ONCE))
     _storing_for: dict[str, anyio.Semaphore] = field(default_factory=dict)
 
-    async def store(self, project: str, work: Callable[[], T]) -> T:
+    async def store[T](self, project: str, work: Callable[[], T]) -> T:
         """Run slow work on a slide in threads of its own, so that polls never queue behind it. One project never
         has all the processes that check slides."""
         async with self._storing_for.setdefault(project, anyio.Semaphore(MAX_HELPERS - 1)):

@@ -86,7 +86,7 @@ def _read_index(stored: _Object) -> _Index:
         return _dicom_index(file, stored.size_bytes) if stored.key.endswith(".dcm") else _tiff_index(file)
 
 
-def _tiff_index(file: "io.BufferedReader[StoredFile]") -> _Index:
+def _tiff_index(file: io.BufferedReader[StoredFile]) -> _Index:
     with TiffFile(file) as tiff:
         first = tiff.pages.first
         pages = [page.aspage() for page in (*tiff.pages, *(first.pages or ()))]
@@ -98,7 +98,7 @@ def _tiff_index(file: "io.BufferedReader[StoredFile]") -> _Index:
         return _Index(size, first.samplesperpixel, first.compression != COMPRESSION.JPEG, levels)
 
 
-def _dicom_index(file: "io.BufferedReader[StoredFile]", size_bytes: int) -> _Index:
+def _dicom_index(file: io.BufferedReader[StoredFile], size_bytes: int) -> _Index:
     from pydicom import dcmread
     from pydicom.encaps import parse_basic_offsets
 

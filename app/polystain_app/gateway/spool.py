@@ -24,7 +24,7 @@ class Spool:
         self._lock = threading.Lock()
 
     @asynccontextmanager
-    async def file(self) -> AsyncIterator["SpoolFile"]:
+    async def file(self) -> AsyncIterator[SpoolFile]:
         file = SpoolFile(self)
         try:
             yield file

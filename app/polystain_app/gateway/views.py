@@ -1,7 +1,7 @@
 """From the service's records to the API's replies."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import Query, Request
@@ -16,8 +16,6 @@ from polystain_service.outbound import webhooks
 from polystain_service.store.database import Transaction
 from polystain_service.store.records import AuditRecord, JobRecord, UploadRecord
 
-Reply = TypeVar("Reply", bound=BaseModel)
-
 Limit = Annotated[int, Query(ge=1, le=200)]
 Cursor = Annotated[str | None, Query(description="`next_cursor` of the page before.")]
 
@@ -27,7 +25,7 @@ def next_cursor(rows: Sequence[JobRecord | UploadRecord | AuditRecord], limit: i
     return rows[limit - 1].id if len(rows) > limit else None
 
 
-def reply(kind: type[Reply], row: object, **more: object) -> Reply:
+def reply[Reply: BaseModel](kind: type[Reply], row: object, **more: object) -> Reply:
     return kind.model_validate(vars(row) | more)
 
 

@@ -90,7 +90,7 @@ def _read(path: Path) -> list[tuple[Known, Rings]]:
             if (kind := _CLASSES.get(_class_of(feature)))
             for rings in _shapes_of(feature["geometry"])
         ]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         raise _invalid("it is not GeoJSON; in QuPath, use File › Export objects as GeoJSON") from None
     if features and not found:
         raise _invalid("no outline has the class Positive or Negative; set those classes in QuPath")

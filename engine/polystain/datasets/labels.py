@@ -111,7 +111,7 @@ class Labels:
     def write(self, path: Path) -> None:
         write_rgb(path, self.picture())
 
-    def resized(self, width: int, height: int) -> "Labels":
+    def resized(self, width: int, height: int) -> Labels:
         if self.known.shape == (height, width):
             return self
         known, signal = (

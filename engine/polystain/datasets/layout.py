@@ -57,7 +57,7 @@ class Notes(Record):
         facts = json.dumps([sorted(self.slides.values()), sorted(self.cases), self.mpp])
         return hashlib.sha256(facts.encode()).hexdigest()[:32] if self.cases else None
 
-    def slides_of(self, patches: Iterable["Patch"]) -> set[str]:
+    def slides_of(self, patches: Iterable[Patch]) -> set[str]:
         return {slide for case in {patch.case for patch in patches} for slide in self.slides.get(case, ())}
 
 

@@ -30,7 +30,7 @@ class FeatureNetworks:
     @classmethod
     def load(
         cls, device: torch.device, inception_file: Path | None, resnet_file: Path | None
-    ) -> "FeatureNetworks":
+    ) -> FeatureNetworks:
         inception = _network(INCEPTION, inception_file)
         resnet = _network(RESNET, resnet_file)
         first = "Inception-v3 with the user's weights" if inception_file else f"timm/{INCEPTION}"

@@ -49,7 +49,7 @@ class Truth:
     """Numbered from 1, where the labels speak of whole areas and not of places."""
 
     @classmethod
-    def of(cls, labels: Labels, tissue: Mask, by_area: bool) -> "Truth":
+    def of(cls, labels: Labels, tissue: Mask, by_area: bool) -> Truth:
         known = labels.known
         negative = known == Known.NEGATIVE
         if by_area:

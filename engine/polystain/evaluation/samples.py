@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -19,7 +18,6 @@ from polystain.tissue import survey
 from polystain_models.errors import PolystainError
 
 Rgb = NDArray[np.uint8]
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -60,13 +58,13 @@ def tissue_of(rgb: Rgb, mpp: float) -> NDArray[np.bool_]:
     return tissue_pixels(rgb, glass_rgb, max(1, round(2 / mpp)))
 
 
-def spread(patches: Sequence[Item], most: int) -> list[Item]:
+def spread[Item](patches: Sequence[Item], most: int) -> list[Item]:
     """At most so many, evenly over the list."""
     count = min(most, len(patches))
     return [patches[(2 * index + 1) * len(patches) // (2 * count)] for index in range(count)]
 
 
-def within_area(patches: Sequence[Item], read: Callable[[Item], Rgb | None], tiles: int) -> list[Item]:
+def within_area[Item](patches: Sequence[Item], read: Callable[[Item], Rgb | None], tiles: int) -> list[Item]:
     """An even spread that has no more pixels than so many tiles of 256 px, and no more patches either."""
     first = read(patches[0]) if patches else None
     return spread(patches, max(1, tiles * 256**2 // max(256**2, 0 if first is None else first.size // 3)))

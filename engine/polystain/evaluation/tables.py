@@ -63,7 +63,7 @@ def markdown(evaluation: Evaluation | LabelEvaluation, name_cases: bool) -> str:
     for table in tables(evaluation, name_cases):
         widths = [max(3, *map(len, column)) for column in zip(*table.rows, strict=True)]
         rows = [table.rows[0], ["-" * width for width in widths], *table.rows[1:]]
-        lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+        lines = ["| " + " | ".join(map(str.ljust, row, widths, strict=True)) + " |" for row in rows]
         blocks += [table.caption, "\n".join(lines)]
     return "\n\n".join([*blocks, evaluation.method]) + "\n"
 

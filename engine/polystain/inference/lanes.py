@@ -11,12 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_LANES = {"cpu": 4, "cuda": 12}
 
@@ -36,7 +32,9 @@ class Lanes:
         list(self._pool.map(settle, range(count)))
         torch.set_num_threads(callers_threads)  # also the default of threads yet to come
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Results in order, with one more under way than there are lanes. It leaves nothing running."""
         pending: deque[Future[Result]] = deque()
         try:

@@ -57,7 +57,7 @@ class Networks:
         dtype: torch.dtype,
         qc_only: bool = False,
         integers: bool = False,
-    ) -> "Networks":
+    ) -> Networks:
         """Opens the files of these stains and of no other. `qc_only` is for screening: it leaves out all that
         makes a picture, and adds the scale gauge. With `integers`, the networks that can run in them do."""
 

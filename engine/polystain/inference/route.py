@@ -28,7 +28,7 @@ class Piece:
     maps: CellMaps
 
     @classmethod
-    def of(cls, region: Region, outputs: Outputs) -> "Piece":
+    def of(cls, region: Region, outputs: Outputs) -> Piece:
         """Each output is (channels, h, w) and covers `region`."""
         return cls(
             region,

@@ -108,7 +108,7 @@ class PartReader:
         return self._archive.read("note")
 
     def close_up(self, layer: Layer) -> NDArray[np.uint8]:
-        return imagecodecs.jpeg8_decode(self._archive.read(f"{layer.name}/close-up"))
+        return np.asarray(imagecodecs.jpeg8_decode(self._archive.read(f"{layer.name}/close-up")))
 
     def tiles(self, layer: Layer, level: int) -> Iterator[Tile]:
         name = f"{layer.name}/tiles/{level}"

@@ -44,7 +44,7 @@ class SlideInfo(Scene):
     colour: Literal["as-scanned"] = "as-scanned"
     """No ICC profile is applied, in training or in staining."""
 
-    def in_scene(self, scene: int | None) -> "SlideInfo":
+    def in_scene(self, scene: int | None) -> SlideInfo:
         """What is known of the file, for the scene that a job asks for."""
         index = choose_scene(self.scenes or (self,), scene)
         if not self.scenes or self.scene == index + 1:

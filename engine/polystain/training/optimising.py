@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from polystain.training.muon import Muon
 from polystain.training.recipe import Run
 from polystain_models.networks.base import Network
 from polystain_models.networks.registry import build
-
-AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
 
 def rank() -> int:
@@ -66,7 +63,9 @@ def descend(loss: torch.Tensor | None, optimisers: Iterable[torch.optim.Optimize
         optimiser.zero_grad()
 
 
-def finished(network: AnyNetwork, weights: Sequence[Tensor], averages: Sequence[Tensor]) -> AnyNetwork:
+def finished[AnyNetwork: Network](
+    network: AnyNetwork, weights: Sequence[Tensor], averages: Sequence[Tensor]
+) -> AnyNetwork:
     """A copy with these `weights` replaced by their `averages`, and parametrisations folded in."""
     replaced = dict(zip(map(id, weights), averages, strict=True))
     averaged = copy.deepcopy(network).eval()

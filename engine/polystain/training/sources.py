@@ -75,7 +75,7 @@ class Pictures:
     stained: Pool
 
     @classmethod
-    def of(cls, own: Sequence[tuple[Split, Split]], shares: Sequence[float], recipe: Run) -> "Pictures":
+    def of(cls, own: Sequence[tuple[Split, Split]], shares: Sequence[float], recipe: Run) -> Pictures:
         further = [read_splits(folder, recipe) for folder in (*recipe.further_he, *recipe.further_stained)]
         folders = list(
             zip([*own, *further], [*shares, *[float(np.mean(shares or [1]))] * len(further)], strict=True)

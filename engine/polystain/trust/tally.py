@@ -47,7 +47,7 @@ class Tally(Record):
         )
 
     @classmethod
-    def total(cls, tallies: Sequence["Tally"]) -> Self:
+    def total(cls, tallies: Sequence[Tally]) -> Self:
         return cls(
             tissue=sum(each.tissue for each in tallies),
             unreadable=sum(each.unreadable for each in tallies),

@@ -62,8 +62,8 @@ class Checkpoint:
             raise self.refusal(f"it is unreadable or cut short ({error.strerror})") from error
         except Exception as error:  # torch.load has no error type of its own for a damaged file
             raise self.refusal(
-                "it is damaged, or holds Python objects, which are never loaded; "
-                "save it with torch.save(network.state_dict(), path)"
+                "it is damaged, or can't be loaded safely because it holds Python objects or was saved before "
+                "PyTorch 1.6; if you trust it, load it and save it again with torch.save(network.state_dict(), path)"
             ) from error
         if not isinstance(state, dict) or not all(
             isinstance(key, str) and isinstance(value, Tensor) for key, value in state.items()

@@ -6,14 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from polystain_models.errors import PolystainError
 from polystain_models.importers import layouts
 from polystain_models.importers.checkpoint import Checkpoint
 from polystain_models.networks.base import Decoder, Discriminator, Encoder
-
-Loaded = TypeVar("Loaded")
 
 _COMBOGAN_FILE = re.compile(r"(.*_net_)G\d+\.pth")
 _CYCLEGAN_FILE = re.compile(r"(.*_net_)G(_A|_B|)\.pth")
@@ -39,7 +36,7 @@ class Source:
     left_out: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, paths: Sequence[Path], names: Sequence[str]) -> "Source":
+    def read(cls, paths: Sequence[Path], names: Sequence[str]) -> Source:
         for path in paths:
             if not path.is_file():
                 raise PolystainError(
@@ -98,7 +95,7 @@ class Source:
             else:
                 self.stains[name] = Domain(None, decoder, judge)
 
-    def _load(self, path: Path, layout: Callable[[Checkpoint], Loaded]) -> Loaded:
+    def _load[Loaded](self, path: Path, layout: Callable[[Checkpoint], Loaded]) -> Loaded:
         loaded = layout(Checkpoint(path))
         with path.open("rb") as stream:
             self.files_by_hash[hashlib.file_digest(stream, "sha256").hexdigest()] = path.name

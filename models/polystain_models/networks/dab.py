@@ -27,7 +27,7 @@ _DENSITY_UNIT, _GAIN_UNIT, _RATIO_UNIT, _SHARE_UNIT, _BLUE_UNIT, _DAB_UNIT = 100
 
 
 def _table(values: NDArray[np.floating], unit: float) -> Bytes:
-    return np.rint(values * unit).clip(0, 255).astype(np.uint8)
+    return np.asarray(np.rint(values * unit).clip(0, 255), np.uint8)
 
 
 _LEVELS = np.arange(256)
@@ -78,7 +78,7 @@ class Counterstain:
             takes_dab = cv2.multiply(self._body, cv2.LUT(self._blue, _OFF_NUCLEUS), scale=1 / 255)
         dab = cv2.multiply(cv2.resize(amounts, takes_dab.shape[::-1]), takes_dab, scale=1 / _SHARE_UNIT)
         pairs = cv2.merge([self._haematoxylin, dab]).view("<u2")
-        return cv2.cvtColor(_COLOURS.take(pairs, mode="wrap").view(np.uint8), cv2.COLOR_RGBA2RGB)
+        return np.asarray(cv2.cvtColor(_COLOURS.take(pairs, mode="wrap").view(np.uint8), cv2.COLOR_RGBA2RGB))
 
 
 def compose(he: Bytes, maps: MarkerMaps, nuclear: bool) -> Bytes:

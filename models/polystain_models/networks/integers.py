@@ -34,7 +34,7 @@ class _Code(NamedTuple):
     zero: int
 
     @classmethod
-    def of(cls, low: float, high: float) -> "_Code":
+    def of(cls, low: float, high: float) -> _Code:
         scale = max(high - low, 1e-6) / 255
         return cls(scale, round(-low / scale))
 

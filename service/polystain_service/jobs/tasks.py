@@ -37,7 +37,7 @@ class Claim:
     attempt: int
 
     @classmethod
-    def of(cls, task: TaskRecord) -> "Claim":
+    def of(cls, task: TaskRecord) -> Claim:
         return cls(task.job_id, task.kind, task.number, task.attempt)
 
     @property

@@ -40,7 +40,7 @@ class Rule:
     port: int
 
     @classmethod
-    def parse(cls, entry: str) -> "Rule":
+    def parse(cls, entry: str) -> Rule:
         host, _, port = entry.rpartition(":")
         host = host.replace("[", "").replace("]", "").lower()
         if port.isdecimal() and 0 < int(port) < 65536:
@@ -82,7 +82,7 @@ def webhook_rules(settings: Settings) -> list[Rule]:
 def resolve(host: str) -> list[str]:
     try:
         return [str(each[4][0]) for each in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         return []
 
 

@@ -30,7 +30,7 @@ class SlideFile:
     info: SlideInfo
 
     @classmethod
-    def probed(cls, path: Path, sha256: str, suffix: str = "") -> "SlideFile":
+    def probed(cls, path: Path, sha256: str, suffix: str = "") -> SlideFile:
         """Without a job's µm/px: the slide may serve other jobs, which must not inherit it."""
         return cls(path, sha256, probe(path, None, suffix))
 

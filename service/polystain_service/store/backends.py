@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import tenacity
 
@@ -17,7 +16,6 @@ from polystain_service.store.storage import Storage, StorageFull
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 START_SECONDS = 60
 
 
@@ -28,7 +26,7 @@ class Backends:
     storage: Storage
 
     @classmethod
-    def open(cls, settings: Settings) -> "Backends":
+    def open(cls, settings: Settings) -> Backends:
         return cls(settings, Database(settings.database), open_storage(settings.storage))
 
     def migrate(self) -> None:
@@ -47,7 +45,7 @@ class Backends:
             outlasting(self.storage.check, START_SECONDS, lambda error: not isinstance(error, StorageFull))
 
 
-def outlasting(
+def outlasting[Result](
     work: Callable[[], Result], seconds: float, waiting: Callable[[Outage], bool] = lambda error: True
 ) -> Result:
     """Try each second through an outage of up to `seconds`, for as long as `waiting` says so."""

@@ -7,15 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, CursorResult, Executable, Table, create_engine, event, exc, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from polystain_models.errors import Outage, PolystainError
 from polystain_service.room import Ballast
-
-Record = TypeVar("Record")
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 _MIGRATION_LOCK = 0x706F6C79
@@ -40,15 +38,15 @@ class Transaction:
     def run(self, statement: Executable, rows: Sequence[dict[str, Any]] | None = None) -> CursorResult[Any]:
         return self.connection.execute(statement, rows)
 
-    def find(self, kind: type[Record], statement: Executable) -> Record | None:
+    def find[Record](self, kind: type[Record], statement: Executable) -> Record | None:
         """The first row, as one of records.py."""
         row = self.run(statement).mappings().first()
         return None if row is None else kind(**row)
 
-    def one(self, kind: type[Record], statement: Executable) -> Record:
+    def one[Record](self, kind: type[Record], statement: Executable) -> Record:
         return kind(**self.run(statement).mappings().one())
 
-    def many(self, kind: type[Record], statement: Executable) -> list[Record]:
+    def many[Record](self, kind: type[Record], statement: Executable) -> list[Record]:
         return [kind(**row) for row in self.run(statement).mappings()]
 
     def first(self, statement: Executable) -> Any:

@@ -20,7 +20,7 @@ class Landmarks:
     """Each is (n, 2), in pixels of a view."""
 
     @classmethod
-    def read(cls, path: Path, he: View, stained: View) -> "Landmarks":
+    def read(cls, path: Path, he: View, stained: View) -> Landmarks:
         """The file has the slides' full-resolution pixels."""
         lines = read_table(path, _COLUMNS, (), "invalid_dataset")
         points = np.array(
@@ -40,7 +40,7 @@ class Landmarks:
             raise PolystainError("invalid_dataset", "give at least three points, and not in one line")
         return found
 
-    def reduced(self, factor: float) -> "Landmarks":
+    def reduced(self, factor: float) -> Landmarks:
         return Landmarks((self.he + 0.5) / factor - 0.5, (self.stained + 0.5) / factor - 0.5)
 
     def affine_at(self, point: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -23,18 +23,18 @@ class Section:
     """The share of each pixel that is tissue."""
 
     @classmethod
-    def of(cls, rgb: NDArray[np.uint8], tissue: NDArray[Any]) -> "Section":
+    def of(cls, rgb: NDArray[np.uint8], tissue: NDArray[Any]) -> Section:
         # The offset keeps the noise in nearly black pixels from outweighing everything else.
         density = -np.log((np.arange(256, dtype=np.float32) + 16) / 271)
         return cls(density[rgb], tissue.astype(np.float32))
 
-    def cut(self, region: Region) -> "Section":
+    def cut(self, region: Region) -> Section:
         return Section(self.density[region.slices], self.tissue[region.slices])
 
-    def shrunk(self, factor: int) -> "Section":
+    def shrunk(self, factor: int) -> Section:
         return Section(shrink(self.density, factor), shrink(self.tissue, factor))
 
-    def warped(self, warp: Floats) -> "Section":
+    def warped(self, warp: Floats) -> Section:
         return Section(sample(self.density, warp), sample(self.tissue, warp, cv2.BORDER_CONSTANT))
 
     def outline(self, scale_px: float) -> Floats:

@@ -71,7 +71,8 @@ class MarkerReader(Reader):
             ..., self._indexes[which] * self._interleaved
         ]
         # A reader fills an unscanned tile as glass, with its highest value.
-        return np.nan_to_num(samples.astype(np.float32)) * np.float32(samples.min() != samples.max())
+        scanned = np.float32(samples.min() != samples.max())
+        return np.asarray(np.nan_to_num(samples.astype(np.float32)) * scanned)
 
     def close(self) -> None:
         for each in self._readers:

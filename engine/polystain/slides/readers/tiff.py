@@ -110,7 +110,7 @@ class TiffReader(SampleReader):
             raise UnreadableTileError  # libjpeg would fill the rest with grey
         try:
             samples, _, _ = page.decode(data, index, jpegtables=page.jpegtables)
-        except (RuntimeError, ValueError):  # the bases of imagecodecs' and tifffile's errors
+        except RuntimeError, ValueError:  # the bases of imagecodecs' and tifffile's errors
             raise UnreadableTileError from None
         if samples is None or samples.shape[3] != page.shaped[4]:
             raise UnreadableTileError

@@ -47,7 +47,7 @@ def parsed(path: Path) -> Iterator[TiffFile]:
     with path.open("rb") as file, _quietly():
         try:
             yield TiffFile(file)
-        except (PolystainError, MemoryError):
+        except PolystainError, MemoryError:
             raise
         except Exception:  # tifffile meets a damaged directory with errors of any type
             raise corrupt("the TIFF is cut off or its directories are damaged") from None

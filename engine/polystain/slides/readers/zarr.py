@@ -34,7 +34,7 @@ def zarr_pictures(root: Path) -> list[Picture]:
     try:
         groups = [root] if "multiscales" in _attributes(root) else list(_series(root))
         pictures = [picture for group in groups for picture in _pictures(group)]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         raise corrupt("the OME-Zarr's headers are missing or damaged") from None
     if not pictures:
         raise PolystainError(
@@ -140,7 +140,7 @@ class ZarrReader(SampleReader):
         place = self._place | dict(zip("yx", tile.slices, strict=True))
         try:
             samples = self._arrays[level][tuple(place.get(axis, 0) for axis in self._axes)]
-        except (RuntimeError, ValueError, OSError):
+        except RuntimeError, ValueError, OSError:
             raise UnreadableTileError from None
         upright = samples if self._axes.index("y") < self._axes.index("x") else samples.T
         return np.ascontiguousarray(upright, upright.dtype.newbyteorder("="))[..., None]

@@ -39,7 +39,7 @@ class Observer:
         self, pairs: Sequence[tuple[Source, Source]], count: int
     ) -> Iterator[tuple[NDArray[np.uint8], NDArray[np.uint8]]]:
         for _ in range(-(-count // BATCH)):
-            chosen = self.rng.integers(len(pairs), size=BATCH)
+            chosen = self.rng.integers(len(pairs), size=BATCH).tolist()
             he, stained = np.stack([cut(pairs[i], self.side_px, self.rng) for i in chosen], axis=1)
             yield he, stained
 

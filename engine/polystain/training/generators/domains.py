@@ -8,10 +8,10 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from polystain.training.losses.adversarial import HistoryPool
 from polystain.training.losses.contrastive import PatchSampler
-from polystain.training.optimising import AnyNetwork, finished, make_optimiser
+from polystain.training.optimising import finished, make_optimiser
 from polystain.training.palette import Palette
 from polystain.training.recipe import Recipe
-from polystain_models.networks.base import Decoder, Discriminator, Encoder
+from polystain_models.networks.base import Decoder, Discriminator, Encoder, Network
 
 
 class Domain(nn.Module):
@@ -70,7 +70,7 @@ class Domain(nn.Module):
         if not self.frozen:
             torch._foreach_lerp_(self.averages, list(self._generator_weights), 1 - keep)
 
-    def finished(self, network: AnyNetwork) -> AnyNetwork:
+    def finished[AnyNetwork: Network](self, network: AnyNetwork) -> AnyNetwork:
         """A copy of one of this domain's networks, with averaged weights and spectral norm folded in."""
         return finished(network, self._generator_weights, self.averages)
 

@@ -83,7 +83,7 @@ class TeacherTrainer:
         rgb, asks = self.batches.take(number)
         with self._autocast:
             logits, _ = self.network(to_images(rgb, self._device))
-        losses = [*map(presence_loss, logits.split(1, 1), to_asks(asks, self._device))]
+        losses = [*map(presence_loss, logits.split(1, 1), to_asks(asks, self._device), strict=True)]
         for group in self._optimiser.param_groups:
             group["lr"] = group["peak"] * min(0.02 + 20 * progress, 1, 1.4 * (1 - progress))
         torch.stack(losses).sum().backward()

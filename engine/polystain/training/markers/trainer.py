@@ -15,7 +15,6 @@ from polystain.training.markers.losses import density_loss, doubt_loss, presence
 from polystain.training.markers.symmetry import keep_symmetric, make_symmetric
 from polystain.training.markers.teacher import FEATURE_UNIT, FEATURES
 from polystain.training.optimising import (
-    AnyNetwork,
     descend,
     finished,
     make_optimiser,
@@ -26,6 +25,7 @@ from polystain.training.palette import Palette
 from polystain.training.tiles import mirrored_cut
 from polystain_models.bundle import Bundle
 from polystain_models.networks import dab
+from polystain_models.networks.base import Network
 from polystain_models.networks.compact import CompactDecoder, CompactEncoder
 from polystain_models.networks.convolution import Conv
 from polystain_models.networks.marker import MarkerDecoder
@@ -109,7 +109,7 @@ class MarkerTrainer:
             )
         return {name: value.item() for name, value in terms.items()}
 
-    def finished(self, network: AnyNetwork) -> AnyNetwork:
+    def finished[AnyNetwork: Network](self, network: AnyNetwork) -> AnyNetwork:
         return finished(network, self._weights, self._averages)
 
     def checkpoint(self) -> dict[str, Any]:
