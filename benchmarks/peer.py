@@ -5,13 +5,13 @@ confidence heads, the QC sample, the heatmaps and the preview.
 """
 
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
 import openslide
 import pyvips
 import torch
-from monai.inferers import sliding_window_inference
 
 from polystain.device import as_rgb, to_images
 from polystain.options import StainOptions
@@ -21,6 +21,10 @@ from polystain_models.bundle import Bundle
 from polystain_models.networks import dab
 from polystain_models.networks.marker import MarkerMaps
 from polystain_models.weights import load_part
+
+# MONAI 1.6 uses this decorator, which torch 2.16 no longer has, on a network that the peer never runs.
+with mock.patch("torch.jit.interface", lambda kind: kind, create=True):
+    from monai.inferers import sliding_window_inference
 
 CELL = 16
 MAP = "~"  # MONAI sorts the outputs by name, and needs all the full-size ones first
