@@ -60,7 +60,7 @@ class SourcePolicy:
         """Links are followed first, so none leads out of a listed folder."""
         try:
             real = path.resolve()
-        except OSError, RuntimeError, ValueError:
+        except OSError, ValueError:
             raise refusal(_NOT_LISTED) from None
         if not any(real.is_relative_to(folder) for folder in self.folders):
             raise refusal(_NOT_LISTED)
